@@ -1,6 +1,7 @@
 //! The `CUBLAME_*` variables, which the library and the command must read alike.
 
 use std::env;
+use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,19 +33,24 @@ pub struct Settings {
     pub problems: Vec<String>,
 }
 
+type Lookup<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
 impl Settings {
     pub fn from_env() -> Self {
+        Self::from_variables(&|name| env::var_os(name))
+    }
+
+    pub fn from_variables(get: Lookup<'_>) -> Self {
         let mut problems = Vec::new();
         Self {
-            dir: env::var_os(DIR)
-                .filter(|dir| !dir.is_empty())
-                .map(PathBuf::from),
-            mode: read(MODE, str::parse, &mut problems).unwrap_or_default(),
-            graph_markers: read(GRAPH_MARKERS, switch, &mut problems).unwrap_or(false),
-            marker_every: read(MARKER_EVERY, interval, &mut problems),
-            values: read(VALUES, switch, &mut problems).unwrap_or(false),
-            hang_after: read(HANG_AFTER, seconds, &mut problems),
+            dir: get(DIR).filter(|dir| !dir.is_empty()).map(PathBuf::from),
+            mode: read(get, MODE, str::parse, &mut problems).unwrap_or_default(),
+            graph_markers: read(get, GRAPH_MARKERS, switch, &mut problems).unwrap_or(false),
+            marker_every: read(get, MARKER_EVERY, interval, &mut problems),
+            values: read(get, VALUES, switch, &mut problems).unwrap_or(false),
+            hang_after: read(get, HANG_AFTER, seconds, &mut problems),
             run_started_ns: read(
+                get,
                 RUN,
                 |text| text.parse().or(Err("expected a number")),
                 &mut problems,
@@ -73,11 +79,12 @@ impl Settings {
 }
 
 fn read<T>(
+    get: Lookup<'_>,
     name: &str,
     parse: fn(&str) -> Result<T, &'static str>,
     problems: &mut Vec<String>,
 ) -> Option<T> {
-    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    let value = get(name).filter(|value| !value.is_empty())?;
     parse(&value.to_string_lossy().trim().to_ascii_lowercase())
         .inspect_err(|expected| problems.push(format!("ignoring {name}={value:?}: {expected}")))
         .ok()

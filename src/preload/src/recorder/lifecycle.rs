@@ -2,7 +2,7 @@
 //! other libraries' destructors still call CUDA after that.
 
 use std::env;
-use std::ffi::c_void;
+use std::ffi::{OsString, c_void};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -34,6 +34,10 @@ static GAVE_UP: AtomicBool = AtomicBool::new(false);
 static UNSEEN_WORK: AtomicBool = AtomicBool::new(false);
 /// What a relative `CUBLAME_DIR` is relative to, wherever the program goes later.
 static FIRST_FOLDER: OnceBox<PathBuf> = OnceBox::new();
+/// The arguments of an attach. In the real environment they would reach every child process.
+static OVERRIDES: OnceBox<Variables> = OnceBox::new();
+
+pub type Variables = Vec<(&'static str, OsString)>;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -50,10 +54,23 @@ static CONSTRUCTOR: extern "C" fn() = {
     on_load
 };
 
+/// `None` if there are overrides already.
+pub fn override_settings(variables: Variables) -> Option<()> {
+    OVERRIDES.set(Box::new(variables)).ok()
+}
+
+pub fn current_settings() -> Settings {
+    Settings::from_variables(&|name| {
+        let mut overrides = OVERRIDES.get().into_iter().flatten();
+        let found = overrides.find(|(known, _)| *known == name);
+        found.map_or_else(|| env::var_os(name), |(_, value)| Some(value.clone()))
+    })
+}
+
 /// With `CUBLAME_MODE=off`, callers are bound straight to the real functions.
 pub fn is_switched_off() -> bool {
     static OFF: OnceBool = OnceBool::new();
-    OFF.get_or_init(|| Settings::from_env().mode == Mode::Off)
+    OFF.get_or_init(|| current_settings().mode == Mode::Off)
 }
 
 #[inline]
@@ -116,7 +133,7 @@ pub(super) fn abandon() {
 
 fn start(python: &python::Python, package_folder: Option<String>) -> Option<Recorder> {
     let inheritance = fork::inheritance();
-    let settings = Settings::from_env();
+    let settings = current_settings();
     // The parent has given any warning already.
     let mut warnings = if inheritance.is_some() {
         Vec::new()

@@ -1,6 +1,7 @@
 //! What the Python package calls. Requests and answers are JSON text.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
 
 use cublame_blame::report::{self, View};
 use cublame_recording::{folder, settings};
@@ -35,10 +36,11 @@ unsafe extern "C" fn cublame_attach(
     caller_reports: bool,
 ) -> *mut c_char {
     // SAFETY: the caller vouches for the strings.
-    let [dir, mode] = [dir, mode].map(|text| unsafe { CStr::from_ptr(text) }.to_bytes().to_vec());
+    let [dir, mode] = [dir, mode].map(|text| unsafe { CStr::from_ptr(text) }.to_bytes());
+    let [dir, mode] = [dir, mode].map(|text| OsStr::from_bytes(text).to_owned());
     answer(|| {
         let mut variables = vec![(settings::DIR, dir), (settings::MODE, mode)];
-        variables.extend(values.then(|| (settings::VALUES, b"1".to_vec())));
+        variables.extend(values.then(|| (settings::VALUES, "1".into())));
         variables
             .extend(caller_reports.then(|| (settings::RUN, folder::now_ns().to_string().into())));
         let problem = super::attach(variables).err();

@@ -8,7 +8,6 @@ mod api;
 mod image;
 pub mod late;
 pub mod patch;
-mod variables;
 mod verdict;
 
 use std::sync::atomic::AtomicBool;
@@ -16,6 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Scope;
 use super::module::Module;
+use crate::recorder::lifecycle::{self, Variables};
 
 static ATTACHED: AtomicBool = AtomicBool::new(false);
 
@@ -25,11 +25,11 @@ pub fn is_attached() -> bool {
     ATTACHED.load(Acquire)
 }
 
-fn attach(variables: Vec<(&'static str, Vec<u8>)>) -> Result<(), &'static str> {
+fn attach(variables: Variables) -> Result<(), &'static str> {
     let ours = Module::at(attach as *const () as usize)
         .and_then(|module| Scope::loaded(&module.path))
         .ok_or("the library cannot find itself")?;
-    variables::set(variables).ok_or("the library cannot be given its settings")?;
+    lifecycle::override_settings(variables).ok_or("the library is attached already")?;
     // Another interposer's `dlsym` must go on seeing the calls that it saw before.
     if let Some(dlsym) = Scope::GLOBAL
         .find(c"dlsym")

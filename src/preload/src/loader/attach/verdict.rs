@@ -7,7 +7,6 @@ use cublame_blame::timeline::Timeline;
 use cublame_blame::verdict::{Diagnosis, Verdict};
 use cublame_blame::{job, sources};
 use cublame_recording::folder::{self, Files};
-use cublame_recording::settings::Settings;
 use cublame_recording::{Ending, Exception, RingFile, is_live, launcher};
 
 use crate::recorder::lifecycle;
@@ -15,7 +14,7 @@ use crate::recorder::lifecycle;
 /// `None` until the process has used CUDA.
 pub fn own_files() -> Option<Files> {
     let pid = std::process::id();
-    let folders = match Settings::from_env().dir {
+    let folders = match lifecycle::current_settings().dir {
         Some(dir) => vec![dir],
         None => fs::read_dir(folder::default_root())
             .ok()?
