@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use cublame_recording::{Event, Flags, Kind, Place, PlaceParts, Progress, Ref};
 
 use super::action::Origin;
-use super::thread::{self, Within};
+use super::thread::{self, Thread, Within};
 use super::{Recorder, lifecycle};
 use crate::abi::SUCCESS;
 use crate::guard::{contain, write_all};
@@ -28,6 +28,8 @@ pub struct Inheritance {
 
 thread_local! {
     static BEQUEST: Cell<*mut Inheritance> = const { Cell::new(null_mut()) };
+    /// The forking thread, and the state that it returns to.
+    static MUTED: Cell<Option<(&'static Thread, Within)>> = const { Cell::new(None) };
 }
 static INHERITANCE: AtomicPtr<Inheritance> = AtomicPtr::new(null_mut());
 
@@ -85,11 +87,23 @@ extern "C" fn before() {
         })
     });
     BEQUEST.set(bequest.map_or(null_mut(), |bequest| Box::into_raw(Box::new(bequest))));
+    contain(mute);
     native::before_fork();
+}
+
+/// Handlers that were registered before ours run in the child while it still has the parent's
+/// recorder, but not its memory. So CUDA calls pass straight through until the fork is over.
+fn mute() -> Option<()> {
+    let thread = lifecycle::running().and_then(|_| thread::current())?;
+    let before = thread.within.replace(Within::Recording);
+    (!matches!(before, Within::Recording)).then(|| MUTED.set(Some((thread, before))))
 }
 
 extern "C" fn in_parent() {
     native::after_fork(false);
+    if let Some((thread, before)) = MUTED.take() {
+        thread.within.set(before);
+    }
     let bequest = BEQUEST.replace(null_mut());
     if !bequest.is_null() {
         // SAFETY: `before` made this box, and only the child keeps its copy.
@@ -99,6 +113,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     native::after_fork(true);
+    MUTED.set(None);
     lifecycle::abandon();
     thread::abandon();
     LAST_WORDS.store(null_mut(), Release);

@@ -41,18 +41,22 @@ pub type Variables = Vec<(&'static str, OsString)>;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = {
-    extern "C" fn on_load() {
-        guard::install_panic_hook();
-        contain(|| {
-            LOADED_NS.store(folder::now_ns(), Relaxed);
-            fork::install();
-            env::var_os(settings::DIR).filter(|dir| PathBuf::from(dir).is_relative())?;
-            FIRST_FOLDER.set(Box::new(env::current_dir().ok()?)).ok()
-        });
+static CONSTRUCTOR: extern "C" fn() = on_load;
+
+/// The program's own libraries are constructed first, so the first CUDA call may come here too.
+extern "C" fn on_load() {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if DONE.swap(true, Relaxed) {
+        return;
     }
-    on_load
-};
+    guard::install_panic_hook();
+    contain(|| {
+        LOADED_NS.store(folder::now_ns(), Relaxed);
+        fork::install();
+        env::var_os(settings::DIR).filter(|dir| PathBuf::from(dir).is_relative())?;
+        FIRST_FOLDER.set(Box::new(env::current_dir().ok()?)).ok()
+    });
+}
 
 /// `None` if there are overrides already.
 pub fn override_settings(variables: Variables) -> Option<()> {
@@ -79,6 +83,11 @@ pub(super) fn existing() -> Option<&'static Recorder> {
     unsafe { RECORDER.load(Acquire).as_ref() }
 }
 
+/// For the ways out of the process, which a child takes whether or not it ran a fork handler.
+fn own() -> Option<&'static Recorder> {
+    existing().filter(|_| OWNER.load(Relaxed) == std::process::id())
+}
+
 /// The recorder, if the process has used CUDA and is still being recorded.
 #[inline]
 pub fn running() -> Option<&'static Recorder> {
@@ -89,13 +98,14 @@ pub fn running() -> Option<&'static Recorder> {
 pub fn recorder() -> Option<&'static Recorder> {
     if existing().is_none() && !GAVE_UP.load(Acquire) && !guard::is_broken() {
         // These use the loader, whose lock a thread that waits below may hold.
+        on_load();
         let (python, package_folder) = (python::get(), autograd::package_folder());
         if !CLAIMED.swap(true, AcqRel) {
+            OWNER.store(std::process::id(), Relaxed);
             match start(python, package_folder) {
                 Some(recorder) => RECORDER.store(Box::into_raw(Box::new(recorder)), Release),
                 None => GAVE_UP.store(true, Release),
             }
-            OWNER.store(std::process::id(), Relaxed);
             watch_exit();
             if let Some(recorder) = existing() {
                 watcher::start(recorder);
@@ -119,7 +129,7 @@ pub fn note_unseen_work() {
 
 /// Saves what an `_exit` would lose. It is safe in a signal handler.
 pub(super) fn note_immediate_exit(status: i32) {
-    if let Some(recorder) = existing().filter(|_| OWNER.load(Relaxed) == std::process::id()) {
+    if let Some(recorder) = own() {
         recorder.exit_immediately(status as u8);
     }
 }
@@ -231,7 +241,7 @@ fn watch_exit() {
         fn on_exit(handler: extern "C" fn(i32, *mut c_void), argument: *mut c_void) -> i32;
     }
     extern "C" fn exiting(status: i32, _: *mut c_void) {
-        contain(|| existing().map(|recorder| recorder.exit(status & 0xff)));
+        contain(|| own().map(|recorder| recorder.exit(status & 0xff)));
     }
     // A forked child inherits the handlers.
     static WATCHING: AtomicBool = AtomicBool::new(false);

@@ -1,5 +1,6 @@
 //! The loaded modules, and the relocation slots through which they call other modules.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -46,11 +47,14 @@ pub fn for_each(mut visit: impl FnMut(&Image<'_>) -> bool) -> bool {
         i32::from(contain(|| visit(&Image(info)).then_some(())).is_none())
     }
     let mut visit: Visit<'_> = &mut visit;
-    let has_turn = take_turn();
+    let in_fork = FORK_HAS_TURN.get();
+    let has_turn = in_fork || take_turn();
     if has_turn {
         // SAFETY: the callback has the loader's signature, and does not unwind.
         unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visit).cast()) };
-        end_turn();
+        if !in_fork {
+            end_turn();
+        }
     }
     has_turn
 }
@@ -58,12 +62,21 @@ pub fn for_each(mut visit: impl FnMut(&Image<'_>) -> bool) -> bool {
 /// A child forked during a visit would inherit the loader's lock held, so the two take turns.
 static TURN_TAKEN: AtomicBool = AtomicBool::new(false);
 
+thread_local! {
+    /// Other fork handlers run between ours, and may call `dlsym`.
+    static FORK_HAS_TURN: Cell<bool> = const { Cell::new(false) };
+}
+
 pub fn keep_apart_from_forks() {
     extern "C" fn before() {
-        take_turn();
+        FORK_HAS_TURN.set(take_turn());
+    }
+    extern "C" fn after() {
+        FORK_HAS_TURN.set(false);
+        end_turn();
     }
     // SAFETY: the handlers take no arguments, and this library is never unloaded.
-    unsafe { libc::pthread_atfork(Some(before), Some(end_turn), Some(end_turn)) };
+    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
 }
 
 /// Gives up rather than deadlock: the other thread may be waiting for a lock of this one's.
@@ -78,7 +91,7 @@ fn take_turn() -> bool {
     true
 }
 
-extern "C" fn end_turn() {
+fn end_turn() {
     TURN_TAKEN.store(false, Release);
 }
 
