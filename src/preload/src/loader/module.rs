@@ -3,6 +3,8 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ops::Range;
 
+use libc::{Elf64_Phdr, dl_phdr_info};
+
 /// Asks `dladdr1` for the `link_map`.
 const RTLD_DL_LINKMAP: i32 = 2;
 
@@ -41,30 +43,54 @@ impl Module {
         }
         let base = info.dli_fbase as usize;
         // SAFETY: the loader returned this link map and base, and a module's first page holds
-        // its ELF header, followed by the program headers that it counts.
-        let (map, path, segments) = unsafe {
+        // its ELF header. The program headers that it counts are read only if they follow it.
+        unsafe {
             let map = &*map.cast::<LinkMap>();
             let header = &*(base as *const libc::Elf64_Ehdr);
+            // patchelf can move them to the end of the file.
             if !header.e_ident.starts_with(b"\x7fELF") || header.e_phoff > 1024 {
-                return None;
+                return Self::listed_at(address);
             }
-            let first = (base + header.e_phoff as usize) as *const libc::Elf64_Phdr;
-            (
-                map,
-                CStr::from_ptr(map.name),
-                std::slice::from_raw_parts(first, header.e_phnum.into()),
-            )
-        };
-        let loads = segments
-            .iter()
-            .filter(|segment| segment.p_type == libc::PT_LOAD);
-        let end = loads
-            .map(|segment| (segment.p_vaddr + segment.p_memsz) as usize)
-            .max()?;
-        Some(Self {
+            let first = (base + header.e_phoff as usize) as *const Elf64_Phdr;
+            let segments = std::slice::from_raw_parts(first, header.e_phnum.into());
+            Self::holding(address, CStr::from_ptr(map.name), map.bias, segments)
+        }
+    }
+
+    /// Unlike `at`, does not wait for another thread's `dlopen` to run its constructors. The
+    /// caller should keep forks away meanwhile.
+    pub fn listed_at(address: usize) -> Option<Self> {
+        type Search = (usize, Option<Module>);
+        unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, search: *mut c_void) -> i32 {
+            // SAFETY: the loader passes the pointer that is given below, and a live description,
+            // which has a name and counts the headers that it points at.
+            let ((address, found), info, path, segments) = unsafe {
+                let info = &*info;
+                (
+                    &mut *search.cast::<Search>(),
+                    info,
+                    CStr::from_ptr(info.dlpi_name),
+                    std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+                )
+            };
+            *found = Module::holding(*address, path, info.dlpi_addr as usize, segments);
+            found.is_some().into()
+        }
+        let mut search: Search = (address, None);
+        // SAFETY: the callback has the loader's signature, and does not unwind.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+        search.1
+    }
+
+    fn holding(address: usize, path: &CStr, bias: usize, segments: &[Elf64_Phdr]) -> Option<Self> {
+        let loads = segments.iter().filter(|it| it.p_type == libc::PT_LOAD);
+        let start = loads.clone().map(|it| it.p_vaddr).min()?;
+        let end = loads.map(|it| it.p_vaddr + it.p_memsz).max()?;
+        let span = bias.wrapping_add(start as usize)..bias.wrapping_add(end as usize);
+        span.contains(&address).then(|| Self {
             path: path.to_owned(),
-            bias: map.bias,
-            span: base..map.bias + end,
+            bias,
+            span,
         })
     }
 

@@ -52,23 +52,26 @@ pub fn unwind() -> Vec<Return> {
         0
     }
     let mut found: Vec<Return> = Vec::with_capacity(MAX_FRAMES);
-    while UNWINDING.fetch_add(1, SeqCst) >= FORKING {
-        UNWINDING.fetch_sub(1, SeqCst);
-        if !wait_until(|state| state < FORKING) {
-            return found;
-        }
-    }
     // SAFETY: the callback matches the unwinder's, and does not unwind itself.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut found).cast()) };
-    UNWINDING.fetch_sub(1, SeqCst);
+    between_forks(|| unsafe { _Unwind_Backtrace(visit, (&raw mut found).cast()) });
     found
 }
 
-/// Before glibc 2.35 the unwinder holds a loader lock that `fork` does not reset, and a child
-/// forked meanwhile would hang in its next `dlopen`. So the two take turns. The low bits count
-/// unwinders, and the high bits forks.
+/// `dl_iterate_phdr`, which the unwinder too calls before glibc 2.35, holds a lock that `fork` does
+/// not reset. A child forked meanwhile would hang in its next `dlopen`, so the two take turns. The
+/// low bits count unwinders, and the high bits forks.
 static UNWINDING: AtomicUsize = AtomicUsize::new(0);
 const FORKING: usize = 1 << 32;
+
+fn between_forks<T>(work: impl FnOnce() -> T) -> Option<T> {
+    while UNWINDING.fetch_add(1, SeqCst) >= FORKING {
+        UNWINDING.fetch_sub(1, SeqCst);
+        wait_until(|state| state < FORKING).then_some(())?;
+    }
+    let result = work();
+    UNWINDING.fetch_sub(1, SeqCst);
+    Some(result)
+}
 
 pub fn before_fork() {
     UNWINDING.fetch_add(FORKING, SeqCst);
@@ -95,7 +98,7 @@ fn wait_until(ready: impl Fn(usize) -> bool) -> bool {
     true
 }
 
-/// The modules met so far, since `dladdr` searches a module's every symbol.
+/// The modules met so far, since a fingerprint takes a look at the file.
 #[derive(Clone, Default)]
 pub struct Modules(Vec<(Module, NativeAddress)>);
 
@@ -121,7 +124,8 @@ impl Modules {
             .iter()
             .position(|(module, _)| module.span.contains(&address));
         if known.is_none() {
-            let module = Module::at(address)?;
+            // A fork handler comes here, and a constructor may be waiting for that fork.
+            let module = between_forks(|| Module::listed_at(address))??;
             let name = Path::new(OsStr::from_bytes(module.path.to_bytes()));
             let path = if module.path.is_empty() {
                 std::env::current_exe()
