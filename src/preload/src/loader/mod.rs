@@ -36,7 +36,8 @@ impl Scope {
 
     /// A library that is already loaded. It stays loaded, so that what is found in it stays valid.
     pub fn loaded(name: &CStr) -> Option<Self> {
-        // SAFETY: the name is a C string, and RTLD_NOLOAD runs no constructor.
+        // SAFETY: the name is a C string, and RTLD_NOLOAD maps nothing. It does run constructors
+        // that are still to come, of a library that was loaded as another's dependency.
         let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         if handle.is_null() {
             forget_error();
@@ -52,9 +53,16 @@ impl Scope {
 
     /// Looks a symbol up and leaves `dlerror` as `dlsym` does.
     fn find_loudly(self, name: &CStr) -> Option<usize> {
-        // SAFETY: `real_dlsym` is the address of glibc's dlsym, which has this signature.
+        // An interposer would resolve a pseudo-handle from its own place, and not from ours.
+        let is_pseudo = self == Self::GLOBAL || self == Self::AFTER_US;
+        let dlsym = if is_pseudo {
+            glibc_dlsym()
+        } else {
+            real_dlsym()
+        };
+        // SAFETY: either is the address of a dlsym, which has this signature.
         let dlsym: unsafe extern "C" fn(usize, *const c_char) -> usize =
-            unsafe { std::mem::transmute(real_dlsym()) };
+            unsafe { std::mem::transmute(dlsym) };
         // SAFETY: the handle is a pseudo-handle or came from dlopen, and the name is a C string.
         let address = unsafe { dlsym(self.0, name.as_ptr()) };
         // As a tail call it would see our caller's return address, and so another RTLD_NEXT.
@@ -90,18 +98,23 @@ fn use_dlsym(address: usize) {
     REAL_DLSYM.store(address, Relaxed);
 }
 
+/// The one that the program would call without this library. It may be another interposer's.
 pub fn real_dlsym() -> usize {
     if REAL_DLSYM.load(Relaxed) == 0 {
-        // `dlvsym` is not hooked, which makes it the way in.
-        let found = [c"GLIBC_2.34", stubs::FIRST_GLIBC_VERSION]
-            .into_iter()
-            .find_map(|version| {
-                // SAFETY: both arguments are C strings.
-                let address =
-                    unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) };
-                (!address.is_null()).then_some(address as usize)
-            });
-        REAL_DLSYM.store(found.unwrap_or(0), Relaxed);
+        use_dlsym(Scope::AFTER_US.find(c"dlsym").unwrap_or_else(glibc_dlsym));
     }
     REAL_DLSYM.load(Relaxed)
+}
+
+/// `dlvsym` is not hooked, which makes it the way in. Every glibc has the first version. A look-up
+/// that failed would call `malloc`, whose interposer may be the one that is asking for `dlsym`.
+fn glibc_dlsym() -> usize {
+    static FOUND: AtomicUsize = AtomicUsize::new(0);
+    if FOUND.load(Relaxed) == 0 {
+        let version = stubs::FIRST_GLIBC_VERSION;
+        // SAFETY: both arguments are C strings.
+        let found = unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), version.as_ptr()) };
+        FOUND.store(found as usize, Relaxed);
+    }
+    FOUND.load(Relaxed)
 }
