@@ -43,7 +43,8 @@ api! {
     PyObject_CallFunctionObjArgs: unsafe extern "C" fn(usize, ...) -> usize,
     PyObject_GetAttrString: unsafe extern "C" fn(usize, *const c_char) -> usize,
     PyObject_Str: unsafe extern "C" fn(usize) -> usize,
-    PyUnicode_AsUTF8AndSize: unsafe extern "C" fn(usize, &mut usize) -> *const u8,
+    PyUnicode_GetLength: unsafe extern "C" fn(usize) -> isize,
+    PyUnicode_ReadChar: unsafe extern "C" fn(usize, isize) -> u32,
 }
 
 /// `PyMethodDef`.
@@ -188,16 +189,15 @@ impl Object {
         }
     }
 
+    /// Python refuses to give UTF-8 for a lone surrogate, which is how it keeps a path's odd bytes.
     fn text(&self) -> Option<String> {
-        let mut length = 0;
-        // SAFETY: the GIL is held, and the bytes belong to `string`, which outlives the copy.
+        // SAFETY: the GIL is held, `string` is a live `str`, and each index is within it.
         unsafe {
             let string = Self::new(self.api, (self.api.PyObject_Str)(self.address))?;
-            let bytes = (self.api.PyUnicode_AsUTF8AndSize)(string.address, &mut length);
-            (self.api.PyErr_Clear)();
-            (!bytes.is_null()).then(|| {
-                String::from_utf8_lossy(std::slice::from_raw_parts(bytes, length)).into_owned()
-            })
+            let text = (0..(self.api.PyUnicode_GetLength)(string.address))
+                .map(|index| (self.api.PyUnicode_ReadChar)(string.address, index))
+                .map(|code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER));
+            Some(text.collect())
         }
     }
 }
