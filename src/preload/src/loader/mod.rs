@@ -51,16 +51,18 @@ impl Scope {
         unsafe { libc::dlclose(self.0 as *mut c_void) };
     }
 
-    /// Looks a symbol up and leaves `dlerror` as `dlsym` does.
+    /// Looks a symbol up for the program, and leaves `dlerror` as `dlsym` does.
     fn find_loudly(self, name: &CStr) -> Option<usize> {
         // An interposer would resolve a pseudo-handle from its own place, and not from ours.
-        let is_pseudo = self == Self::GLOBAL || self == Self::AFTER_US;
-        let dlsym = if is_pseudo {
-            glibc_dlsym()
+        if self == Self::GLOBAL || self == Self::AFTER_US {
+            self.find_with(glibc_dlsym(), name)
         } else {
-            real_dlsym()
-        };
-        // SAFETY: either is the address of a dlsym, which has this signature.
+            self.find_with(real_dlsym(), name)
+        }
+    }
+
+    fn find_with(self, dlsym: usize, name: &CStr) -> Option<usize> {
+        // SAFETY: each caller gives the address of a dlsym, which has this signature.
         let dlsym: unsafe extern "C" fn(usize, *const c_char) -> usize =
             unsafe { std::mem::transmute(dlsym) };
         // SAFETY: the handle is a pseudo-handle or came from dlopen, and the name is a C string.
@@ -69,8 +71,9 @@ impl Scope {
         Some(std::hint::black_box(address)).filter(|&address| address != 0)
     }
 
+    /// What the library really exports, whatever an interposer would answer.
     pub fn find(self, name: &CStr) -> Option<usize> {
-        let found = self.find_loudly(name);
+        let found = self.find_with(glibc_dlsym(), name);
         if found.is_none() {
             forget_error();
         }

@@ -1,0 +1,232 @@
+"""What glibc and CPython allow a program to do, and the library must put up with."""
+
+import struct
+import textwrap
+from pathlib import Path
+
+import pytest
+from clients import with_package
+
+from harness.programs import WITH_DRIVER, compile_c, marked, place
+
+SHARED = ("-shared", "-fPIC")
+
+PRELUDE = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int cuInit(), cuDevicePrimaryCtxRetain(), cuCtxSetCurrent(), cuModuleLoadData();
+int cuModuleGetFunction(), cuLaunchKernel(), cuCtxSynchronize();
+
+static inline void *start_cuda(void) {
+    void *context, *module, *kernel;
+    cuInit(0), cuDevicePrimaryCtxRetain(&context, 0), cuCtxSetCurrent(context);
+    cuModuleLoadData(&module, ""), cuModuleGetFunction(&kernel, module, "kernel");
+    return kernel;
+}
+
+static inline void print_childs_status(void) {
+    int status;
+    wait(&status), printf("%d\\n", status), fflush(stdout);
+}
+"""
+
+
+def build(sim, name, source, *flags):
+    """A program, or a library if its name says so, whose source is beside it in `NAME.c`."""
+    path = sim.write(f"{name}.c", PRELUDE + textwrap.dedent(source))
+    driver = sim.environment.simulator / "libcuda.so.1"
+    shared = SHARED if name.endswith(".so") else ()
+    return compile_c(path, sim.folder / name, *shared, "-pthread", *flags, driver)
+
+
+def linked_to(sim, library_source, main="int main(void) { return 0; }"):
+    """The constructors of a program's own libraries run before those of a preloaded one."""
+    return build(sim, "p", main, "-Wl,--no-as-needed", build(sim, "early.so", library_source))
+
+
+def test_a_fork_handler_that_runs_before_ours_may_call_cuda(sim):
+    library = """
+        static void in_child(void) { cuCtxSynchronize(); }
+        __attribute__((constructor)) static void on_load(void) {
+            pthread_atfork(NULL, NULL, in_child);
+        }
+    """
+    main = """
+        int main(void) {
+            void *kernel = start_cuda();
+            if (fork() == 0) _exit(0);
+            print_childs_status();
+            cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);  // culprit
+            return cuCtxSynchronize() == 0;
+        }
+    """
+
+    result = sim.run(linked_to(sim, library, main), fault="kernel:1:700")
+
+    assert (result.status, result.stdout) == (0, "0\n")
+    assert place(result.culprit["site"]) == marked(sim.folder / "p.c")
+
+
+def test_a_constructor_that_runs_before_ours_may_use_cuda_and_fork(sim):
+    library = """
+        __attribute__((constructor)) static void on_load(void) {
+            start_cuda();
+            if (fork() == 0) cuCtxSynchronize(), _exit(0);
+            print_childs_status();
+        }
+    """
+
+    result = sim.preloaded(linked_to(sim, library))
+
+    assert (result.status, result.stdout) == (0, "0\n")
+
+
+def test_a_child_that_ran_no_fork_handler_may_exit(sim):
+    main = """
+        int main(void) {
+            start_cuda();
+            if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) exit(0);
+            print_childs_status();
+        }
+    """
+
+    result = sim.preloaded(build(sim, "p", main))
+
+    assert (result.status, result.stdout) == (0, "0\n")
+
+
+def test_fork_does_not_wait_for_another_threads_dlopen(sim):
+    waits = """
+        extern int loading[2], forked[2];
+        __attribute__((constructor)) static void on_load(void) {
+            char byte = 0;
+            if (write(loading[1], &byte, 1) != 1 || read(forked[0], &byte, 1) != 1) abort();
+        }
+    """
+    forks = "int spawn(void) { if (fork() == 0) _exit(0); print_childs_status(); return 1; }"
+    main = """
+        int loading[2], forked[2], spawn(void);
+        static void *load(void *path) { return dlopen(path, RTLD_NOW); }
+        int main(int count, char **words) {
+            pthread_t thread;
+            char byte;
+            start_cuda();
+            if (pipe(loading) || pipe(forked)) abort();
+            pthread_create(&thread, NULL, load, words[1]);
+            alarm(20);
+            if (read(loading[0], &byte, 1) != 1 || write(forked[1], &byte, spawn()) != 1) abort();
+            return pthread_join(thread, NULL);
+        }
+    """
+    program = build(sim, "p", main, "-rdynamic", build(sim, "forks.so", forks))
+
+    result = sim.preloaded(program, build(sim, "waits.so", waits))
+
+    assert (result.status, result.stdout) == (0, "0\n")
+
+
+def test_after_an_attach_a_fork_handler_may_call_dlsym(sim, python):
+    library = """
+        static void look_up(void) {
+            alarm(20);
+            for (int index = 0; index < 100; index++)
+                if (!dlsym(RTLD_DEFAULT, "puts")) abort();
+        }
+        __attribute__((constructor)) static void on_load(void) {
+            pthread_atfork(look_up, look_up, look_up);
+        }
+    """
+    source = f"""
+        import ctypes, os, cublame
+        ctypes.CDLL("{build(sim, "handlers.so", library)}")
+        cublame.attach()
+        if os.fork() == 0:
+            os._exit(0)
+        print(os.wait()[1])
+    """
+
+    result = sim.bare(python, sim.write("p.py", source), env=with_package(sim))
+
+    assert (result.status, result.stdout, result.stderr) == (0, "0\n", "")
+
+
+def move_program_headers_to_the_end(library):
+    """As patchelf does when the table outgrows its place."""
+    data = bytearray(library.read_bytes())
+    (start,), (size, count) = struct.unpack_from("Q", data, 32), struct.unpack_from("HH", data, 54)
+    data += bytes(-len(data) % 8)
+    struct.pack_into("Q", data, 32, len(data))
+    library.write_bytes(data + data[start : start + size * count])
+
+
+def test_a_library_whose_program_headers_were_moved_has_frames_and_a_scope(sim, python):
+    source = """
+        int fault(void) {
+            cuLaunchKernel(start_cuda(), 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);  // culprit
+            return dlsym(RTLD_DEFAULT, "cuInit") && cuCtxSynchronize();
+        }
+    """
+    library = build(sim, "moved.so", source)
+    move_program_headers_to_the_end(library)
+    code = f"import ctypes; print(ctypes.CDLL('{library}').fault())"
+
+    result = sim.run(python, "-c", code, fault="kernel:1:700")
+
+    assert result.stdout == "1\n"
+    assert "moved.so.c" in {Path(it.get("file") or "").name for it in result.timeline["frames"]}
+
+
+def test_an_interposer_of_dlsym_behind_the_library_is_still_asked(sim, python, library):
+    """`/etc/ld.so.preload` comes after `LD_PRELOAD`, and GPU quotas are enforced from there."""
+    limiter = """
+        static int refuse(void) { return 2; }
+        static int answer(void) { return 7; }
+        void *dlsym(void *handle, const char *name) {
+            void *(*next)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+            next = next ? next : dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
+            if (!strcmp(name, "cuMemAlloc_v2")) return refuse;
+            return strcmp(name, "invented") ? next(handle, name) : answer;
+        }
+    """
+    source = """
+        from driver import Driver
+
+        driver = Driver()
+        driver.start()
+        print(driver.status("invented"), driver.status("cuMemAlloc_v2", b"12345678", 8))
+    """
+    preload = f"{library}:{build(sim, 'limiter.so', limiter)}"
+
+    result = sim.preloaded(
+        python, sim.write("p.py", source), env={**WITH_DRIVER, "LD_PRELOAD": preload}
+    )
+
+    assert result.stdout == "7 2\n", result.stderr
+    assert ("alloc", 2) in {(it["kind"], it["status"]) for it in result.timeline["events"]}
+
+
+@pytest.mark.parametrize(("folder", "text"), [("\udcff", ""), ("plain", "\\udcff")])
+def test_an_uncaught_exception_may_hold_text_that_is_not_unicode(sim, python, folder, text):
+    source = sim.write(
+        f"{folder}/p.py",
+        f"""
+        from driver import Driver
+
+        driver = Driver()
+        driver.start()
+        assert driver.status("cuMemAlloc_v2", b"12345678", 1 << 50) == 2
+        raise RuntimeError("CUDA error: out of memory {text}")  # culprit
+        """,
+    )
+
+    result = sim.preloaded(python, source, env=WITH_DRIVER)
+
+    assert result.verdict["diagnosis"] == "out-of-memory"
+    assert result.verdict["surfaced"]["site"]["line"] == marked(source)[1]
