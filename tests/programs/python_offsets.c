@@ -27,12 +27,6 @@ _Static_assert(offsetof(PyASCIIObject, length) == HEAD, "a string's length");
 _Static_assert(offsetof(PyASCIIObject, state) == HEAD + 16, "a string's state");
 _Static_assert(offsetof(PyUnicodeObject, data) == sizeof(PyCompactUnicodeObject), "its data");
 
-// And stacks/uncaught.rs.
-_Static_assert(METH_NOARGS == 4, "NO_ARGUMENTS");
-_Static_assert(offsetof(PyMethodDef, ml_meth) == 8 && offsetof(PyMethodDef, ml_flags) == 16 &&
-                   sizeof(PyMethodDef) == 32,
-               "Method");
-
 static int bit_of(PyASCIIObject string) {
     unsigned state;
     memcpy(&state, &string.state, sizeof state);
