@@ -206,7 +206,9 @@ def test_system_functions(system, layouts):
 
 def test_system_constants(system):
     assumed = constants(system)
-    listed = {it.format(processor=cpu) for it in CONSTANTS.values() for cpu in ("X86_64", "AARCH64")}
+    listed = {
+        it.format(processor=cpu) for it in CONSTANTS.values() for cpu in ("X86_64", "AARCH64")
+    }
 
     assert listed - dict(assumed).keys() == {"METH_NOARGS"}
     assert "DT_RELA" in dict(assumed)
