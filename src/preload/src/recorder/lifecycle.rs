@@ -141,6 +141,8 @@ pub(super) fn abandon() {
     UNSEEN_WORK.store(false, Relaxed);
 }
 
+/// Inlined, its kilobytes of locals would be on the stack of every new thread, however small.
+#[inline(never)]
 fn start(python: &python::Python, package_folder: Option<String>) -> Option<Recorder> {
     let inheritance = fork::inheritance();
     let settings = current_settings();
