@@ -2,7 +2,8 @@
 
 from .environment import CHECKOUT, KERNELS, PROGRAMS, Environment
 from .nvcc import Nvcc
-from .running import Result, Simulator, culprit_line
+from .programs import culprit_line
+from .running import Result, Simulator
 
 __all__ = [
     "CHECKOUT",

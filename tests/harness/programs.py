@@ -33,6 +33,10 @@ def marked_line(source: Path, mark: str) -> int:
     return number
 
 
+def culprit_line(source: Path) -> int:
+    return marked_line(source, "culprit")
+
+
 def place(site: dict | None) -> tuple[Path, int] | None:
     return site and (Path(site["file"]), site["line"])
 

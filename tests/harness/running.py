@@ -86,13 +86,6 @@ class Result:
         return int(lines[-1])
 
 
-def culprit_line(source: Path) -> int:
-    """The number of the one line that ends in `# culprit` or `// culprit`."""
-    lines = enumerate(source.read_text().splitlines(), 1)
-    (number,) = (number for number, text in lines if text.endswith(("# culprit", "// culprit")))
-    return number
-
-
 class Simulator:
     """Runs commands in a test's own folder.
 

@@ -1,9 +1,9 @@
 //! Says what a fault means and what to change, from the suspects and whatever else is known.
 
+use crate::knowledge::advice;
 use crate::knowledge::asserts::{self, KnownAssert};
-use crate::knowledge::{advice, errors};
+use crate::knowledge::errors::{self, ASSERT};
 use crate::site;
-use crate::suspects::ASSERT;
 use crate::values;
 use crate::verdict::{Assertion, Confidence, Culprit, Verdict};
 

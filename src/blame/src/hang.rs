@@ -7,6 +7,7 @@ use cublame_recording::{Event, Flags, Kind, Mode, Progress, Recording};
 
 use crate::activity::is_collective;
 use crate::knowledge::advice;
+use crate::knowledge::errors::{LAUNCH_TIMEOUT, NOT_READY};
 use crate::order::{Evidence, Order, Standing};
 use crate::text::counted;
 use crate::timeline::{State, Timeline};
@@ -15,9 +16,6 @@ use crate::{culprit, fault, suspects};
 
 pub mod watch;
 
-const NOT_READY: i32 = 600;
-/// Like a hang, this error says nothing of what kind of kernel to look for.
-const LAUNCH_TIMEOUT: i32 = 702;
 const LISTED_EVENTS: usize = 200;
 
 const IN_OWN_KERNEL: [&str; 2] = [
@@ -105,6 +103,7 @@ fn sole_awaited_stream(recording: &Recording<'_>, wait: &Event, running: &[&Even
 fn timeline(recording: &Recording<'_>, lasted: Duration) -> Option<Timeline> {
     let order = Order::of(recording, Evidence::WaitsAndMarkers);
     let stall = Stall::find(recording, &order)?;
+    // Like a hang, a timeout says nothing of what kind of kernel to look for.
     let mut suspects = suspects::line_up(recording, &order, LAUNCH_TIMEOUT, None).suspects;
     suspects.retain(|suspect| (stall.running.iter()).any(|event| event.seq == suspect.event.seq));
     let in_collective = |place| is_collective(recording.tables.symbol(place).as_deref());

@@ -3,13 +3,14 @@
 
 use cublame_recording::{Detail, Ending, Event, Flags, Frame, Kind, Process, Recording, Shape};
 
-use crate::knowledge::{advice, errors, exceptions};
+use crate::knowledge::errors::{
+    self, INSUFFICIENT_DRIVER, INVALID_DEVICE, NO_DEVICE, NOT_INITIALIZED, NOT_READY, STUB_LIBRARY,
+};
+use crate::knowledge::{advice, exceptions};
 use crate::site::Sites;
 use crate::verdict::{Confidence, Diagnosis, Related, Role, Surfaced, Verdict};
 use crate::{culprit, fault, text};
 
-const NOT_INITIALIZED: i32 = 3;
-const NOT_READY: i32 = 600;
 const SIGABRT: i32 = 6;
 const SIGSEGV: i32 = 11;
 
@@ -140,7 +141,7 @@ fn fatal_error<'a>(
         _ => return None,
     };
     if let Some(event) = never_started {
-        let diagnosis = if event.status() == Some(101) {
+        let diagnosis = if event.status() == Some(INVALID_DEVICE) {
             Diagnosis::InvalidDevice
         } else {
             Diagnosis::CudaUnavailable
@@ -290,9 +291,6 @@ fn particulars(
 }
 
 fn why_unavailable(process: &Process, code: i32) -> Option<String> {
-    const STUB_LIBRARY: i32 = 34;
-    const INSUFFICIENT_DRIVER: i32 = 35;
-    const NO_DEVICE: i32 = 100;
     Some(
         match (code, &process.visible_devices, process.driver_version) {
             (STUB_LIBRARY | INSUFFICIENT_DRIVER, ..) if process.driver_loaded == Some(false) => {

@@ -6,6 +6,7 @@ use cublame_recording::{Ending, Frame, Process};
 
 use crate::activity::is_collective;
 use crate::hardware;
+use crate::knowledge::errors::CONTAINED;
 use crate::timeline::Timeline;
 use crate::verdict::{Diagnosis, Verdict};
 
@@ -14,9 +15,6 @@ pub mod stored;
 
 pub use groups::{Absent, Group, Job, Part};
 pub use stored::adopt_childs_verdict;
-
-/// A fault on a peer's memory, which the peer's own death causes.
-const CONTAINED: i32 = 226;
 
 /// What merging needs of one process.
 #[derive(Clone, Debug)]

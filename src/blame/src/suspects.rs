@@ -6,13 +6,12 @@ use std::collections::{HashMap, HashSet};
 use cublame_recording::marker_check::MarkerCheck;
 use cublame_recording::{Event, Graph, Kind, Mode, Progress, Recording, Ref};
 
-use crate::knowledge::{asserts, errors};
+use crate::knowledge::asserts;
+use crate::knowledge::errors::{self, ASSERT, LAUNCH_FAILURE};
 use crate::order::{Evidence, Order, Standing, marker_landed};
 use crate::text::counted;
 use crate::verdict::Confidence;
 
-pub const ASSERT: i32 = 710;
-const LAUNCH_FAILURE: i32 = 719;
 /// Past this many, repeats of one line are left out before different lines are.
 const MAX_LISTED: usize = 1000;
 

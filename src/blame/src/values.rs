@@ -2,7 +2,8 @@
 
 use cublame_recording::{Event, Flags, Kind, Recording, Sample};
 
-use crate::suspects::{ASSERT, Lineup, Suspect};
+use crate::knowledge::errors::ASSERT;
+use crate::suspects::{Lineup, Suspect};
 use crate::verdict::{Confidence, Values, Verdict};
 
 /// How the advice that names the command begins.

@@ -1,5 +1,8 @@
 //! Picks the first cause among a log's findings, and the place where it surfaced.
 
+use cublame_blame::knowledge::errors::{
+    HOST_MEMORY_ALREADY_REGISTERED, NOT_READY, PEER_ACCESS_ALREADY_ENABLED, UNLOADING,
+};
 use cublame_blame::verdict::Diagnosis;
 
 use crate::assertion::SeenAssert;
@@ -10,8 +13,11 @@ use crate::scan::{Evidence, MAX_READINGS};
 const RECOVERY_BYTES: u64 = 32 * 1024;
 const SAME_MESSAGE_BYTES: u64 = 400;
 /// Codes that answer a question, or say that the wanted state already holds.
-const HARMLESS: &[i32] = &[600, 704, 712];
-const UNLOADING: i32 = 4;
+const HARMLESS: &[i32] = &[
+    NOT_READY,
+    PEER_ACCESS_ALREADY_ENABLED,
+    HOST_MEMORY_ALREADY_REGISTERED,
+];
 
 #[derive(Clone, Copy)]
 pub enum Cause<'a> {

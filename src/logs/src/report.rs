@@ -1,7 +1,8 @@
 //! Words the cause as a verdict.
 
 use cublame_blame::kernel_name;
-use cublame_blame::knowledge::{advice, asserts, errors};
+use cublame_blame::knowledge::errors::{self, ASSERT, NOT_INITIALIZED};
+use cublame_blame::knowledge::{advice, asserts};
 use cublame_blame::verdict::{
     Confidence, Culprit, Diagnosis, ProcessId, Surfaced, Values, Verdict,
 };
@@ -13,8 +14,6 @@ use crate::patterns::Setting;
 use crate::scan::Evidence;
 use crate::traceback::Traceback;
 
-const NOT_INITIALIZED: i32 = 3;
-const ASSERT: i32 = 710;
 /// What lambdas and Triton kernels print in place of a name.
 const NAMELESS: &[&str] = &["operator()", "unknown", "_call_with_frames_removed"];
 const ASYNCHRONOUS: &str = "the traceback's line cannot be trusted: kernels run asynchronously, so it is only where the error surfaced";

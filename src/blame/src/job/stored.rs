@@ -8,6 +8,7 @@ use cublame_recording::folder::{self, Files};
 use cublame_recording::{Ending, RingFile, RingHead, is_live};
 
 use super::{Member, is_child_of};
+use crate::knowledge::errors::NOT_INITIALIZED;
 use crate::timeline::{LIBRARY_EVENTS, Timeline};
 use crate::verdict::{Diagnosis, FORMAT};
 use crate::{hang, sources};
@@ -47,7 +48,7 @@ pub fn save(timeline: &Timeline, path: &Path) -> io::Result<()> {
 
 /// A `DataLoader` raises its worker's error again in the parent, where it has lost its origin.
 pub fn adopt_childs_verdict(parent: &mut Timeline, folder: &Path) {
-    if (parent.verdict.error.as_ref()).is_none_or(|error| error.code != 3) {
+    if (parent.verdict.error.as_ref()).is_none_or(|error| error.code != NOT_INITIALIZED) {
         return;
     }
     let found = Files::list(folder).unwrap_or_default();

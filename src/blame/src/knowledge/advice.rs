@@ -1,5 +1,6 @@
 //! What to change: by diagnosis, and by the values that a kernel rejected.
 
+use crate::text::counted;
 use crate::verdict::{Diagnosis, Values};
 
 pub(super) const DEVICE_ASSERT: &[&str] = &[
@@ -135,19 +136,19 @@ pub fn for_values(
     let bound = values.bound?;
     let (limit, nouns, advise): (_, _, fn(&Values, i64) -> Vec<String>) = match diagnosis {
         Diagnosis::ClassLabelOutOfRange => (
-            format!("the model has {}", counted(bound, "class", "classes")),
+            format!("the model has {}", extent(bound, "class", "classes")),
             ("label", "labels"),
             label_advice,
         ),
         Diagnosis::IndexOutOfRange if is_table => (
-            format!("the table has {}", counted(bound, "row", "rows")),
+            format!("the table has {}", extent(bound, "row", "rows")),
             ("index", "indices"),
             table_advice,
         ),
         Diagnosis::IndexOutOfRange => (
             format!(
                 "the indexed dimension has {}",
-                counted(bound, "entry", "entries")
+                extent(bound, "entry", "entries")
             ),
             ("index", "indices"),
             dimension_advice,
@@ -306,12 +307,14 @@ fn split_offenders(values: &Values) -> (Vec<i64>, Vec<i64>) {
     values.offenders.iter().partition(|&&value| value < 0)
 }
 
-fn counted(count: i64, one: &str, many: &str) -> String {
-    match count {
-        ..=0 => format!("no {many}"),
-        1 => format!("1 {one} (only 0)"),
-        _ => format!("{count} {many} (0..{})", count - 1),
-    }
+/// A size, with the indices that it allows.
+fn extent(size: i64, one: &str, many: &str) -> String {
+    let indices = match size {
+        ..=0 => return format!("no {many}"),
+        1 => "only 0".to_owned(),
+        _ => format!("0..{}", size - 1),
+    };
+    format!("{} ({indices})", counted(size.unsigned_abs(), one, many))
 }
 
 fn listed(values: &[i64]) -> String {

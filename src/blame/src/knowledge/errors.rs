@@ -3,6 +3,21 @@
 pub use super::error_table::ERRORS;
 use crate::verdict::{CudaError, Diagnosis};
 
+pub const NOT_INITIALIZED: i32 = 3;
+pub const UNLOADING: i32 = 4;
+pub const STUB_LIBRARY: i32 = 34;
+pub const INSUFFICIENT_DRIVER: i32 = 35;
+pub const NO_DEVICE: i32 = 100;
+pub const INVALID_DEVICE: i32 = 101;
+/// A fault on a peer's memory, which the peer's own death causes.
+pub const CONTAINED: i32 = 226;
+pub const NOT_READY: i32 = 600;
+pub const LAUNCH_TIMEOUT: i32 = 702;
+pub const PEER_ACCESS_ALREADY_ENABLED: i32 = 704;
+pub const ASSERT: i32 = 710;
+pub const HOST_MEMORY_ALREADY_REGISTERED: i32 = 712;
+pub const LAUNCH_FAILURE: i32 = 719;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KnownError {
     pub code: i32,

@@ -1,6 +1,6 @@
 //! Tells which uncaught Python exceptions are CUDA failures, and of what kind.
 
-use super::errors::{ERRORS, KnownError};
+use super::errors::{ERRORS, KnownError, NOT_INITIALIZED};
 pub use super::exception_table::{INSTALL_DRIVER, MESSAGES, OTHER_ERROR_TEXTS};
 use super::text::squeeze;
 use crate::verdict::Diagnosis;
@@ -44,7 +44,9 @@ pub fn classify(text: &str) -> Option<(Diagnosis, Option<i32>)> {
         (Some(message), Some(_)) if message.diagnosis != Diagnosis::LibraryError => {
             Some((message.diagnosis, message.code))
         }
-        (_, Some(error)) if error.code == 3 && squeezed.contains("dataloaderworker") => {
+        (_, Some(error))
+            if error.code == NOT_INITIALIZED && squeezed.contains("dataloaderworker") =>
+        {
             Some((Diagnosis::CudaAfterFork, Some(error.code)))
         }
         (_, Some(error)) if squeezed.contains("cudagetdevicecount") => {
