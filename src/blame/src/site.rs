@@ -18,34 +18,44 @@ pub enum Owner {
 
 const PYTORCH_PACKAGES: [&str; 4] = ["torch", "functorch", "triton", "nvidia"];
 /// What gives PyTorch away outside a package folder. A project may have a `torch/utils` of its own.
-const PYTORCH_PATHS: [&str; 12] = [
+const PYTORCH_PATHS: [&str; 16] = [
     "/pytorch/torch/",
     "/torch/nn/modules/",
     "/torch/nn/parallel/",
     "/torch/nn/functional.py",
     "/torch/autograd/",
     "/torch/cuda/",
+    "/torch/distributed/",
+    "/torch/utils/data/_utils/",
+    "/torch/utils/data/dataloader.py",
     "/torch/utils/checkpoint.py",
     "/torch/utils/_contextlib.py",
     "/torch/_tensor.py",
     "/torch/_ops.py",
+    "/torch/_utils.py",
     "/torch/_dynamo/",
     "/torch/_inductor/",
 ];
 const DEVICE_STUB: &str = "__device_stub_";
-/// How Python's prompts, and IPython's cells and timing magics, name the code that they are given.
-const TYPED_IN: [&str; 6] = [
+/// How prompts, notebooks' cells and IPython's timing magics name the code that they are given.
+const TYPED_IN: [&str; 9] = [
     "<stdin",
     "<python-input",
     "<ipython-input",
     "<console",
+    "<input>",
+    "<pyshell",
+    "<command-",
     "<timed ",
     "<magic-timeit",
 ];
 
-/// Judges a Python file by its path alone.
+/// Judges a Python file by its path alone. One from a log may be cut short, or from Windows.
 pub fn owner_of(file: &str, package_folder: Option<&str>) -> Owner {
-    let in_packages = ["/site-packages/", "/dist-packages/"]
+    if file.contains('\\') {
+        return owner_of(&file.replace('\\', "/"), package_folder);
+    }
+    let in_packages = ["site-packages/", "dist-packages/"]
         .iter()
         .find_map(|folder| Some(file.rsplit_once(folder)?.1));
     let in_target = || {
@@ -62,11 +72,11 @@ pub fn owner_of(file: &str, package_folder: Option<&str>) -> Owner {
         };
     }
     let is_typed_in = TYPED_IN.iter().any(|start| file.starts_with(start));
-    if file.starts_with("<frozen ") || is_standard_library(file) {
+    if file.starts_with("<frozen ") || file.contains(".exe/") || is_standard_library(file) {
         Owner::Python
-    } else if (file.starts_with('<') && !is_typed_in) || is_inductor_output(file) {
+    } else if (file.starts_with('<') && !is_typed_in) || is_generated(file) {
         Owner::Generated
-    } else if PYTORCH_PATHS.iter().any(|path| file.contains(path)) {
+    } else if is_pytorch_outside_packages(file) {
         Owner::PyTorch
     } else {
         Owner::User
@@ -74,9 +84,31 @@ pub fn owner_of(file: &str, package_folder: Option<&str>) -> Owner {
 }
 
 fn is_standard_library(file: &str) -> bool {
-    ["/lib/python3.", "/lib64/python3."]
-        .iter()
-        .any(|folder| file.contains(folder))
+    let mut after_python = ["/lib/python", "/lib64/python"]
+        .into_iter()
+        .flat_map(|folder| file.split(folder).skip(1));
+    after_python.any(|rest| rest.starts_with("3.") || rest.starts_with("2."))
+        || file.get(1..3) == Some(":/") && is_in_windows_lib(&file.to_ascii_lowercase())
+}
+
+/// On Windows the standard library is the `Lib` of an installation or a conda environment.
+fn is_in_windows_lib(file: &str) -> bool {
+    file.split_once("/lib/").is_some_and(|(home, _)| {
+        let (parent, name) = home.rsplit_once('/').unwrap_or(("", home));
+        name.starts_with("python3") || name.contains("conda") || parent.ends_with("/envs")
+    })
+}
+
+/// Cython's frames name a source file that was never installed.
+fn is_generated(file: &str) -> bool {
+    is_inductor_output(file)
+        || file.starts_with("/tmp/torchinductor_")
+        || [".pyx", ".pxi"].iter().any(|end| file.ends_with(end))
+}
+
+/// A frozen application's paths start at the package.
+fn is_pytorch_outside_packages(file: &str) -> bool {
+    file.starts_with("torch/") || PYTORCH_PATHS.iter().any(|path| file.contains(path))
 }
 
 /// Inductor names a file `c` plus a 51-character hash, in a folder named for the hash's start.
@@ -129,7 +161,11 @@ impl<'a> Sites<'a> {
             {
                 Owner::User
             }
-            Owner::User if index == 0 && is_script_in_bin(file) && next == Some(Owner::Library) => {
+            Owner::User
+                if index == 0
+                    && is_script_in_bin(file)
+                    && (next == Some(Owner::Library) || file.ends_with("/torchrun")) =>
+            {
                 Owner::Python
             }
             owner => owner,
@@ -361,6 +397,15 @@ mod tests {
             "/usr/lib/python3.11/contextlib.py",
             "/opt/target/timm/a.py",
             "/src/pytorch/torch/nn/a.py",
+            "torch/optim/adam.py",
+            "site-packages/timm/a.py",
+            "cupy/cuda/memory.pyx",
+            "/tmp/torchinductor_me/cut.py",
+            "/usr/lib64/python2.7/runpy.py",
+            r"C:\env\Lib\site-packages\torch\_tensor.py",
+            r"C:\Python311\Lib\runpy.py",
+            r"C:\Miniconda3\envs\ml\lib\threading.py",
+            r"C:\env\Scripts\serve.exe\__main__.py",
         ] {
             assert_eq!(
                 site(&["/me/train.py", "/me/model.py", inner]).unwrap(),
@@ -382,6 +427,9 @@ mod tests {
             "<timed exec>",
             "<timed eval>",
             "<magic-timeit>",
+            "<command-2041>",
+            r"C:\me\python\lib\net.py",
+            "/me/python3/lib/net.py",
         ] {
             assert_eq!(site(&[file, TORCH]).unwrap(), file);
         }
@@ -410,5 +458,6 @@ mod tests {
             BERT
         );
         assert_eq!(site(&["/usr/lib/python3.11/threading.py", TORCH]), None);
+        assert_eq!(site(&["/env/bin/torchrun", TORCH]), None);
     }
 }

@@ -1,5 +1,6 @@
 //! Python tracebacks as CPython, IPython, Rich and pytest print them.
 
+use cublame_blame::site::{Owner, Sites};
 use cublame_blame::verdict::SourceLine;
 use cublame_recording::Frame;
 use regex::{Captures, Regex};
@@ -82,12 +83,9 @@ impl Traceback {
 
     /// The innermost frame of the user's own, or else of a package other than PyTorch.
     pub fn site(&self) -> Option<(Frame, Option<SourceLine>)> {
-        let innermost = |owner| {
-            self.entries
-                .iter()
-                .rfind(|(frame, _)| owner_of(frame) == owner)
-        };
-        let (frame, text) = innermost(Owner::User).or_else(|| innermost(Owner::Package))?;
+        let stack = self.stack();
+        let innermost = |owner| Sites::default().innermost(&stack, owner);
+        let (frame, text) = &self.entries[innermost(Owner::User).or(innermost(Owner::Library))?];
         let source = frame.line.zip(text.clone()).map(|(line, text)| SourceLine {
             file: file_of(frame).to_owned(),
             line,
@@ -184,34 +182,6 @@ fn plain_source(body: &str, prefix: &str) -> Option<String> {
     )
 }
 
-#[derive(PartialEq, Clone, Copy)]
-enum Owner {
-    User,
-    Package,
-    /// PyTorch, Python itself, launch scripts and generated code.
-    Platform,
-}
-
 fn file_of(frame: &Frame) -> &str {
     frame.file.as_deref().unwrap_or_default()
-}
-
-/// Judged by the path alone, since the log comes from another machine.
-fn owner_of(frame: &Frame) -> Owner {
-    let path = file_of(frame).replace('\\', "/").to_ascii_lowercase();
-    let pytorch = regex!(
-        r"(?:-packages|^|/pytorch)/?(?:torch|triton)/|/torch/(?:nn|cuda|autograd|utils|distributed|_\w+)[/.]"
-    );
-    let platform = regex!(
-        r"/lib(?:64)?/python[0-9]|/(?:python[0-9]*|\w*conda[0-9]*|envs/[^/]+)/lib/|/bin/[^/.]+$|\.exe/|torchinductor_|^<(?:frozen|string|eval_with_key|decorator-gen|__array)|\.(?:pyx|pxi)$"
-    );
-    if pytorch.is_match(&path) {
-        Owner::Platform
-    } else if path.contains("site-packages") || path.contains("dist-packages") {
-        Owner::Package
-    } else if platform.is_match(&path) {
-        Owner::Platform
-    } else {
-        Owner::User
-    }
 }
