@@ -1,26 +1,44 @@
 //! The text around a match, restored as far as possible to the lines that the program printed.
 
+use crate::margin::{self, Speaker};
+
 /// Stands for the match while the lines around it are rearranged.
 const MARK: char = '\u{1}';
 /// No terminal is narrower, so shorter lines were not wrapped.
 const NARROWEST_WRAP: usize = 30;
+/// Deeper than Python indents the source that it quotes.
+const HANGING_INDENT: &str = "        ";
 const USUAL_WIDTHS: &[usize] = &[80, 100, 120];
 
+/// Its lines have no margins, and those of other processes are left out.
 pub struct Excerpt {
     pub before: String,
     /// Starts with the match.
     pub after: String,
+    /// That of the match's line.
+    pub margin: String,
+    /// The match's line and those that it may have been wrapped from or onto, split at the match.
+    /// Wrapping at words leaves no sure sign, so `before` and `after` keep such lines apart.
+    pub paragraph: (String, String),
 }
 
 impl Excerpt {
     pub fn around(text: &[u8], at: usize, behind: usize, ahead: usize) -> Self {
         let before = plain(&text[at.saturating_sub(behind)..at]);
         let after = plain(&text[at..text.len().min(at + ahead)]);
-        let restored = unbox(&unwrap(&format!("{before}{MARK}{after}")));
-        let (before, after) = restored.split_once(MARK).unwrap_or((&restored, ""));
+        let rows = format!("{before}{MARK}{after}");
+        let unwrapped = unwrap(&rows);
+        let (mut lines, margin) = without_margins(&unwrapped);
+        if lines.trim_end() != unwrapped.trim_end() {
+            // Text that was wrapped before it got its margins shows its edge only now.
+            lines = unwrap(&lines);
+        }
+        let (before, after) = split_at_mark(&unbox(&lines));
         Self {
-            before: before.to_owned(),
-            after: after.to_owned(),
+            before,
+            after,
+            margin,
+            paragraph: split_at_mark(&paragraph(&rows)),
         }
     }
 
@@ -60,9 +78,76 @@ fn plain(bytes: &[u8]) -> String {
     text.chars().filter_map(straighten).collect()
 }
 
+fn split_at_mark(text: &str) -> (String, String) {
+    let (before, after) = text.split_once(MARK).unwrap_or((text, ""));
+    (before.to_owned(), after.to_owned())
+}
+
+fn width_of(line: &str) -> usize {
+    line.chars().count() - usize::from(line.contains(MARK))
+}
+
+/// The lines that the match's process may have printed, and the margin of the match's own.
+fn without_margins(text: &str) -> (String, String) {
+    let before = text.split(MARK).next().unwrap_or_default();
+    let own = before.rsplit('\n').next().unwrap_or_default();
+    let speaker = Speaker::of(own);
+    let is_kept = |line: &&str| !margin::is_end_of_record(line) && speaker.may_have_printed(line);
+    let lines = text
+        .lines()
+        .filter(is_kept)
+        .flat_map(|line| [margin::split(line).1, "\n"]);
+    (lines.collect(), margin::split(own).0.to_owned())
+}
+
+/// The match's row, joined to the neighbours that could be parts of one wrapped line with it.
+fn paragraph(text: &str) -> String {
+    let rows: Vec<_> = text.lines().collect();
+    let Some(own) = rows.iter().position(|row| row.contains(MARK)) else {
+        return String::new();
+    };
+    // A word that is longer than a row sticks out, or else is cut at the edge.
+    let breakable = rows
+        .iter()
+        .filter(|row| margin::split(row).1.trim().contains(' '));
+    let edge = breakable.map(|row| width_of(row)).max().unwrap_or(0);
+    let continues = |&at: &usize| is_wrapped(rows[at - 1], rows[at], edge);
+    let first = own - (1..=own).rev().take_while(continues).count();
+    let last = own + (own + 1..rows.len()).take_while(continues).count();
+    let mut joined = rows[first].to_owned();
+    for pair in rows[first..=last].windows(2) {
+        let space = if width_of(pair[0]) == edge { "" } else { " " };
+        joined.extend([space, margin::split(pair[1]).1]);
+    }
+    joined
+}
+
+/// Whether `next` can be the rest of `previous`: its first word would have passed the edge, or it
+/// hangs beneath a logger's heading.
+fn is_wrapped(previous: &str, next: &str, edge: usize) -> bool {
+    let next = next.replace(MARK, "");
+    let (margin, text) = margin::split(&next);
+    let word = text.split_whitespace().next().unwrap_or_default();
+    let overflows = edge >= NARROWEST_WRAP && width_of(previous) + 1 + width_of(word) >= edge;
+    let hangs = text.starts_with(HANGING_INDENT) && width_of(previous) >= NARROWEST_WRAP;
+    let has_level = regex!(r"(?-u:\b)(?:ERROR|FATAL|CRITICAL|WARNING|INFO)(?-u:\b)");
+    let starts_message = regex!(
+        r"(?x-u) ^(?: \ {2,4}[!-~] | Traceback | terminate\ called | [EFWI]\d{4}\  | \[[EFWI][\d\ ]
+            | [!-~]+\.c(?:u|c|pp):\d+:
+            | (?:(?:\w+\.)*[A-Z]\w*(?:Error|Exception)|Error|ERROR|FATAL|error|fatal)[:\ ] )"
+    );
+    // Both a message of its own and the end of a sentence that leads up to it can start so.
+    let announces = regex!(r"^(?i-u)\w+ (?:error|failure)").is_match(text)
+        && !previous.trim_end().ends_with([':', ',']);
+    (overflows || hangs)
+        && !word.is_empty()
+        && !has_level.is_match(margin)
+        && !starts_message.is_match(text)
+        && !announces
+}
+
 /// Joins the lines that a terminal broke at its right edge. They are the longest, and all as long.
 fn unwrap(text: &str) -> String {
-    let width_of = |line: &str| line.chars().filter(|&c| c != MARK).count();
     let width = text.lines().map(width_of).max().unwrap_or(0);
     let mut longest = text.lines().filter(|line| width_of(line) == width);
     let first = longest.next().unwrap_or_default().replace(MARK, "");
@@ -93,7 +178,11 @@ fn begins_anew(previous: &str, next: &str) -> bool {
     let first_words = regex!(
         r#"^(?:$|    |\s*File\s|Traceback|[│╰]|[A-Z][a-z]+[A-Za-z]*Error: |torch\.[\w.]+Error: )"#
     );
-    same_prefix || first_words.is_match(next) || previous.ends_with(" failed.")
+    let has_margin = |line| !margin::split(line).0.is_empty();
+    has_margin(previous) && has_margin(next)
+        || same_prefix
+        || first_words.is_match(next)
+        || previous.ends_with(" failed.")
 }
 
 /// Takes the borders off boxed lines, and joins the paths that a box broke.

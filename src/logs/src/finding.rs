@@ -70,7 +70,8 @@ impl Finding {
             return None;
         }
         let line = format!(
-            "{}{}",
+            "{}{}{}",
+            excerpt.margin,
             tail(excerpt.line_before(), 300),
             excerpt.line_after()
         );
@@ -105,7 +106,7 @@ impl Finding {
     /// Apart from `read`, because it takes a hundred times as long.
     pub fn read_traceback(&mut self, hit: &Hit) {
         let excerpt = hit.excerpt(CONTEXT, LONGEST_MESSAGE);
-        self.traceback = Traceback::ending_at(&excerpt, self.rank);
+        self.traceback = Traceback::ending_at(&excerpt);
         let mut next_lines = excerpt.after.lines().skip(1).take(2);
         // A bare "retry" can be advice to the reader.
         let tries_again = regex!(
@@ -144,7 +145,8 @@ impl Finding {
 /// The rank that the match's line names.
 pub fn rank_in(excerpt: &Excerpt) -> Option<u32> {
     let tag = regex!(r"(?i)\[(?:rank|default) ?([0-9]+)\]|\brank[ :=]+([0-9]+)(?:[\]:)]| pid)");
-    let last = tag.captures_iter(excerpt.line_before()).last()?;
+    let line = format!("{}{}", excerpt.margin, excerpt.line_before());
+    let last = tag.captures_iter(&line).last()?;
     last.extract::<1>().1[0].parse().ok()
 }
 
@@ -228,14 +230,22 @@ fn severity(excerpt: &Excerpt, is_exception: bool) -> Severity {
     let goes_on = regex!(
         r"(?i)\b(?:retry|retrying|skipping|falling back|trying again|(?:reducing|halving) (?:the )?batch)"
     );
-    let before = tail(excerpt.line_before(), 300);
     // In a flattened paste, the rest of the line is the rest of the log.
-    let after: String = excerpt.line_after().chars().take(160).collect();
-    if goes_on.is_match(tail(before, 100)) || goes_on.is_match(&after) {
+    let is_got_over = |before: &str, after: &str| {
+        let after: String = after.chars().take(160).collect();
+        goes_on.is_match(tail(before, 100)) || goes_on.is_match(&after)
+    };
+    let is_warning = |before: &str| {
+        let before = tail(before, 300);
+        warns.is_match(before) && !before.contains("NCCL WARN")
+    };
+    let line = format!("{}{}", excerpt.margin, excerpt.line_before());
+    let (lead, rest) = &excerpt.paragraph;
+    if is_got_over(&line, excerpt.line_after()) {
         Severity::Survived
     } else if is_exception {
         Severity::Raised
-    } else if warns.is_match(before) && !before.contains("NCCL WARN") {
+    } else if is_warning(&line) || is_warning(lead) || is_got_over(lead, rest) {
         Severity::Survived
     } else {
         Severity::Printed

@@ -5,7 +5,8 @@
 //! 1. `input` and `notebook` decode it, and `escapes` removes colours and entities.
 //! 2. `skeleton` keeps only letters and digits, which wrapping and requoting leave alone, and
 //!    `scan` searches them for all of `patterns` at once.
-//! 3. Only around a match is the text itself read: `excerpt`, `quoted`, `traceback`, `assertion`.
+//! 3. Only around a match is the text itself read: `excerpt` and `margin` restore its lines for
+//!    `quoted`, `traceback` and `assertion`.
 //! 4. `cause` picks the first cause among the findings, and `report` words it.
 
 /// A regular expression that is compiled on first use.
@@ -27,6 +28,7 @@ mod excerpt;
 mod finding;
 mod hit;
 mod input;
+mod margin;
 mod notebook;
 mod patterns;
 mod quoted;

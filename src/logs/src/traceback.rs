@@ -19,15 +19,14 @@ pub struct Traceback {
 
 impl Traceback {
     /// The traceback that ends in the exception at the excerpt's match.
-    pub fn ending_at(excerpt: &Excerpt, rank: Option<u32>) -> Self {
-        let text = without_other_ranks(&excerpt.before, rank);
-        let start = headers(&text).last().unwrap_or(0);
-        let text = &text[start..];
+    pub fn ending_at(excerpt: &Excerpt) -> Self {
+        let start = headers(&excerpt.before).last().unwrap_or(0);
+        let text = &excerpt.before[start..];
         let Some(gap) = after_last_frame(text) else {
             return Self::default();
         };
         // More than one exception means that the frames belong to an earlier one.
-        let exceptions = regex!(r"(?m)(?:Error|Exception|Interrupt):\s.*$")
+        let exceptions = regex!(r"(?m)(?:[A-Za-z]Error|Exception|Interrupt):\s.*$")
             .find_iter(gap)
             .count();
         let lines_into_message = gap
@@ -111,8 +110,8 @@ pub fn exception_type() -> &'static Regex {
 fn frame_pattern() -> &'static Regex {
     regex!(
         r#"(?xm)
-        # CPython
-        File\s+["']?(?<file>[^"\n]+?(?:\n[^"\s]+)?)\\?["']?,\s+line\s+(?<line>[0-9]+)(?:,\s+in\s+(?<function><[a-z\ ]+>|[A-Za-z0-9_.]+))?
+        # CPython; rows that were wrapped at a space may have been joined without it
+        File(?:\s+["']?|")(?<file>[^"\n]+?(?:\n[^"\s]+)?)\\?["']?,\s*line\s*(?<line>[0-9]+)(?:,\s*in\s*(?<function><[a-z\ ]+>|[A-Za-z0-9_.]+))?
         # IPython 8
         | (?<file_a>Cell\s+In\s?\[[0-9]+\]),\s+line\s+(?<line_a>[0-9]+)(?:,\s+in\s+(?<function_a>[A-Za-z0-9_.<>]+))?
         # IPython 8 in a file, Rich and pytest
@@ -130,15 +129,6 @@ fn headers(text: &str) -> impl Iterator<Item = usize> {
         .captures_iter(text)
         .filter(|header| header.get(1).is_none());
     own.map(|header| header.get_match().start())
-}
-
-fn without_other_ranks(text: &str, rank: Option<u32>) -> String {
-    let Some(rank) = rank else {
-        return text.to_owned();
-    };
-    let own_tag = format!("[rank{rank}]");
-    let is_own = |line: &&str| line.contains(&own_tag) || !line.contains("[rank");
-    text.split_inclusive('\n').filter(is_own).collect()
 }
 
 fn entry(text: &str, frame: &Captures, next_frame: usize) -> (Frame, Option<String>) {
@@ -166,11 +156,17 @@ fn entry(text: &str, frame: &Captures, next_frame: usize) -> (Frame, Option<Stri
     (frame, source)
 }
 
-/// The line under a CPython frame, less the prefix that the frame's own line has.
+/// The line under a CPython frame, less any prefix that the frame's own line still has.
 fn plain_source(body: &str, prefix: &str) -> Option<String> {
     let mut lines = body.split('\n');
     let beside = lines.next()?.trim();
-    let under = || lines.next()?.get(prefix.trim_end().len()..);
+    // The prefix's numbers may differ in length, but its words not in number.
+    let under = || {
+        let mut words = prefix.split_whitespace();
+        words.try_fold(lines.next()?, |rest, _| {
+            Some(rest.trim_start().split_once(' ')?.1)
+        })
+    };
     let line = Some(beside)
         .filter(|text| !text.is_empty())
         .or_else(under)?;

@@ -91,6 +91,35 @@ fn interleaved_ranks_are_told_apart() {
 }
 
 #[test]
+fn so_are_the_processes_of_other_launchers() {
+    let log = r#"A  File "/job/train.py", line 9, in step
+A    out = model(x)
+B  File "/job/sync.py", line 4, in wait
+B    dist.barrier()
+BRuntimeError: Connection closed by peer
+Atorch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"#;
+    for tag in [
+        "N: ",
+        "[1,N]<stderr>:",
+        "[defaultN]:",
+        "(Worker pid=8N) ",
+        "job-N  | ",
+        "[pod/job-N/main] ",
+    ] {
+        let tagged = log.lines().map(|line| {
+            let (process, text) = line.split_at(1);
+            tag.replace('N', if process == "A" { "1" } else { "2" }) + text + "\n"
+        });
+        let verdict = explain(tagged.collect::<String>());
+        assert_eq!(
+            site(&verdict).as_deref(),
+            Some("/job/train.py:9 in step"),
+            "{tag}"
+        );
+    }
+}
+
+#[test]
 fn an_earlier_exception_s_frames_are_not_borrowed() {
     let log = "  File \"a.py\", line 1, in f\n    g()\nValueError: no\nRuntimeError: CUDA error: misaligned address";
     assert_eq!(explain(log).surfaced, None);

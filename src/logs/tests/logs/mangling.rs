@@ -1,5 +1,6 @@
 //! A log gives the same verdict however it was pasted.
 
+use cublame_blame::verdict::Diagnosis;
 use fastrand::Rng;
 
 use crate::{answer, explain, samples, site};
@@ -11,8 +12,7 @@ fn each_line(log: &str, change: impl FnMut(&str) -> String) -> String {
     log.lines().map(change).collect::<Vec<_>>().join("\n")
 }
 
-fn hard_wrap(log: &str, rng: &mut Rng) -> String {
-    let width = rng.usize(40..70);
+fn characters_to(log: &str, width: usize) -> String {
     each_line(log, |line| {
         let characters: Vec<_> = line.chars().collect();
         let rows: Vec<String> = characters.chunks(width).map(String::from_iter).collect();
@@ -20,8 +20,7 @@ fn hard_wrap(log: &str, rng: &mut Rng) -> String {
     })
 }
 
-fn word_wrap(log: &str, rng: &mut Rng) -> String {
-    let width = rng.usize(50..100);
+fn words_to(log: &str, width: usize) -> String {
     each_line(log, |line| {
         let mut column = 0;
         let words = line.split_inclusive(' ').map(|word| {
@@ -54,8 +53,8 @@ fn boxed(log: &str, _: &mut Rng) -> String {
 #[rustfmt::skip]
 const LAYOUTS: &[(&str, Mangler)] = &[
     ("as printed", |log, _| log.to_owned()),
-    ("hard wrap", hard_wrap),
-    ("word wrap", word_wrap),
+    ("hard wrap", |log, rng| characters_to(log, rng.usize(40..70))),
+    ("word wrap", |log, rng| words_to(log, rng.usize(50..100))),
     ("flattened", |log, _| log.split_whitespace().collect::<Vec<_>>().join(" ")),
     ("unindented", |log, _| each_line(log, |line| line.trim().to_owned())),
     ("single spaced", |log, _| each_line(log, |line| line.split_whitespace().collect::<Vec<_>>().join(" "))),
@@ -136,4 +135,109 @@ fn mangling_changes_neither_diagnosis_nor_line_nor_assert() {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+/// What is put before line N.
+#[rustfmt::skip]
+const PREFIXES: &[fn(usize) -> String] = &[
+    |_| "[rank3]: ".into(),
+    |_| "[default0]:".into(),
+    |_| " 3: ".into(),
+    |_| "[1,0]<stderr>:".into(),
+    |_| "node-1: ".into(),
+    |_| "[pod/train-x7k/main] ".into(),
+    |_| "(RayTrainWorker pid=88, ip=10.0.0.1) ".into(),
+    |_| "(Worker pid=88) ERROR 01-05 10:42:11 [core.py:12] ".into(),
+    |_| "Error: ".into(),
+    |n| format!("trainer-1  | 2026-01-05T10:42:11.{}Z [rank1]: ", 7_usize.pow(n as u32 % 5)),
+    |n| format!("2026-01-05T10:42:11.{n:09}Z stderr F "),
+    |n| format!("Jan  5 10:42:{n:02} gpu7 python[812]: "),
+    |n| format!("2026-01-05 10:42:11,{n:03} | ERROR | stderr | "),
+    |n| format!("{}.5s\t{}\t", n + 8, n + 7),
+    |n| format!("#12 {}.500 ", n + 8),
+];
+
+fn prefixed(log: &str, prefix: fn(usize) -> String) -> String {
+    let lines = log.lines().enumerate();
+    lines.map(|(n, line)| prefix(n) + line + "\n").collect()
+}
+
+#[test]
+fn a_prefix_changes_neither_diagnosis_nor_stack_nor_quoted_source() {
+    let essence = |log: &str| {
+        let verdict = explain(log);
+        (
+            answer(&verdict),
+            verdict.surfaced,
+            verdict.sources,
+            verdict.exception,
+        )
+    };
+    for log in samples::ALL
+        .into_iter()
+        .chain([samples::PYTEST, samples::RICH])
+    {
+        let docker = each_line(log, |line| {
+            serde_json::json!({"log": format!("{line}\n"), "stream": "stderr"}).to_string()
+        });
+        let logs = PREFIXES.iter().map(|&prefix| prefixed(log, prefix));
+        for changed in logs.chain([docker]) {
+            assert_eq!(essence(&changed), essence(log), "{changed}");
+        }
+    }
+}
+
+#[test]
+fn an_unknown_prefix_of_varying_length_is_not_quoted_as_source() {
+    let log = prefixed(samples::MISMATCH, |n| format!("job/{} => ", n + 8));
+    assert_eq!(explain(log).sources[0].text, "return x + self.offset");
+}
+
+#[test]
+fn a_wrapped_warning_stays_a_warning() {
+    let expected = [
+        (samples::CUDNN_WARNING, Diagnosis::None),
+        (
+            "conv: cuDNN could not build a plan for this shape and layout, CUDNN_STATUS_NOT_SUPPORTED \
+          was returned by the frontend, so we are falling back to the native kernel",
+            Diagnosis::None,
+        ),
+        (
+            "conv: cuDNN could not build a plan for this shape and layout, CUDNN_STATUS_NOT_SUPPORTED \
+          was returned by the frontend, so the program stops here",
+            Diagnosis::LibraryError,
+        ),
+    ];
+    for (log, diagnosis) in expected {
+        for width in 40..200 {
+            for wrapped in [words_to(log, width), characters_to(log, width)] {
+                assert_eq!(explain(&wrapped).diagnosis, diagnosis, "{wrapped}");
+            }
+        }
+        let rank = PREFIXES[0];
+        for wrapped in [
+            words_to(&prefixed(log, rank), 80),
+            prefixed(&words_to(log, 80), rank),
+            words_to(log, 60).replace('\n', "\n                    ") + "\n" + &"step ".repeat(30),
+        ] {
+            assert_eq!(explain(&wrapped).diagnosis, diagnosis, "{wrapped}");
+        }
+    }
+}
+
+#[test]
+fn an_error_beneath_a_long_warning_is_not_part_of_it() {
+    let warning = "loader.py:5: UserWarning: This DataLoader will create 16 worker processes, which is more than this system has cores";
+    for error in [
+        "RuntimeError: CUDNN_STATUS_INTERNAL_ERROR",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR",
+        "E0105 conv.cc:7] CUDNN_STATUS_INTERNAL_ERROR",
+        "2026-01-05 10:42:11 ERROR conv: CUDNN_STATUS_INTERNAL_ERROR",
+        "2026-01-05 10:42:11 | ERROR | conv: CUDNN_STATUS_INTERNAL_ERROR",
+        "conv.cu:12: CUDNN_STATUS_INTERNAL_ERROR",
+        "  warnings.warn(message)\nconv: CUDNN_STATUS_INTERNAL_ERROR",
+    ] {
+        let verdict = explain(format!("{warning}\n{error}\n"));
+        assert_eq!(verdict.diagnosis, Diagnosis::LibraryError, "{error}");
+    }
 }

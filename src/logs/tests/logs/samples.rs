@@ -78,7 +78,27 @@ pub const NOTEBOOK_CONTEXT: &str = r#"RuntimeError          Traceback (most rece
 RuntimeError: No CUDA GPUs are available
 "#;
 
-pub const ALL: [&str; 8] = [
+pub const CUDNN_WARNING: &str = "/env/site-packages/torch/nn/modules/conv.py:456: UserWarning: Plan failed with a cudnnException: CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: cudnnFinalize Descriptor Failed cudnn_status: CUDNN_STATUS_NOT_SUPPORTED (Triggered internally at Conv_v8.cpp:919.)
+  return F.conv2d(input, weight, bias, self.stride,
+epoch 1 done
+";
+
+pub const PYTEST: &str = "    def test_x():
+        # gave CUDA error: an illegal memory access was encountered
+>       assert f() == 2
+E       assert 1 == 2
+";
+
+pub const RICH: &str = "╭───── Traceback (most recent call last) ──╮
+│ /home/ada/run.py:6 in <module>           │
+│                                          │
+│ ❱ 6 │   print(logits)                    │
+╰──────────────────────────────────────────╯
+RuntimeError: CUDA error: device-side assert triggered
+";
+
+pub const ALL: [&str; 9] = [
+    CUDNN_WARNING,
     NOTEBOOK_CONTEXT,
     LABEL_ASSERT,
     ILLEGAL_ACCESS,
