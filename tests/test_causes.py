@@ -82,6 +82,23 @@ def test_the_kernels_name_gives_the_cause(
     assert cure in result.report
 
 
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("x.gather(1, grid)", "gather"),
+        ("x.scatter_(1, grid, rows)", "scatter"),
+        ("x.scatter_(1, grid, 1.0)", "scatter"),
+        ("x.scatter_add_(1, grid, rows)", "scatter_add"),
+        ("x.scatter_reduce_(1, grid, rows, 'amax')", "scatter_reduce"),
+    ],
+)
+def test_the_kernel_that_gather_and_scatter_share_is_named_for_its_work(run, code, name):
+    culprit = run(code, SCATTER).culprit
+
+    assert culprit["kernel"] == name
+    assert SCATTER in culprit["symbol"]
+
+
 def test_the_assert_line_tells_a_bad_target_from_a_bad_input(run, sim):
     line = (
         "Loss.cu:95: operator(): block: [0,0,0], thread: [{},0,0] "

@@ -29,6 +29,11 @@ pub fn explain(verdict: &mut Verdict) {
         .flatten()
     {
         Some(known) => (known.diagnosis, known.meaning, known.causes),
+        None if error.code == ASSERT
+            && verdict.culprits.first().is_some_and(is_handwritten_triton) =>
+        {
+            (error.diagnosis, error.meaning, advice::TRITON_ASSERT)
+        }
         None => (error.diagnosis, error.meaning, error.advice),
     };
     let rerun = (verdict.advice.drain(..)).find(|line| line.starts_with(values::RERUN));
@@ -68,6 +73,11 @@ fn is_embedding(culprit: &Culprit) -> bool {
             site::is_in(frame, "torch/nn/functional.py")
                 && frame.function.as_deref() == Some("embedding")
         })
+}
+
+/// Inductor launches its kernels without Triton's `jit.py`.
+fn is_handwritten_triton(culprit: &Culprit) -> bool {
+    (culprit.stack.iter()).any(|frame| site::is_in(frame, "triton/runtime/jit.py"))
 }
 
 fn operation_of(culprit: &Culprit) -> Option<&'static str> {
@@ -137,6 +147,7 @@ fn could_print(culprit: &Culprit, assertion: &Assertion) -> bool {
         .as_ref()
         .is_some_and(|generated| generated.asserts.contains(&assertion.expression));
     in_source
+        || is_handwritten_triton(culprit) && asserts::is_in_handwritten_triton(assertion)
         || culprit
             .symbol
             .as_deref()

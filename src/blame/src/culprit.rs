@@ -2,7 +2,7 @@
 
 use cublame_recording::{Event, Frame, Kind, Place, Recording, Ref};
 
-use crate::kernel_name;
+use crate::kernel_name::{self, Names};
 use crate::site::{self, Owner, Sites};
 use crate::verdict::{Culprit, GeneratedKernel, Related, Role};
 
@@ -76,7 +76,7 @@ pub fn describe(recording: &Recording<'_>, event: &Event, place_id: Ref) -> Culp
 
 /// Only the launch's own stack passes through the file of a compiled backward pass.
 fn compiled_backward(place: &Place) -> Option<GeneratedKernel> {
-    let is_generated = place.symbol.as_deref()?.starts_with("triton_");
+    let is_generated = Names::of(place.symbol.as_deref()?).is_inductors();
     let file =
         site::inductor_file(&place.stack).filter(|_| is_generated && !place.forward.is_empty())?;
     Some(GeneratedKernel {

@@ -68,9 +68,31 @@ pub fn short(symbol: &str) -> String {
     let name = match names.functor().map(operation_of) {
         Some(operation) if names.own == FOREACH_LAUNCHER => format!("foreach_{operation}"),
         Some(operation) => operation,
-        None => names.wrapped_kernel().unwrap_or(names.own).to_owned(),
+        None => (names.wrapped_kernel())
+            .or_else(|| scatter_or_gather(symbol, &names))
+            .unwrap_or(names.own)
+            .to_owned(),
     };
     name.chars().take(MAX_NAME_CHARS).collect()
+}
+
+/// One kernel serves both directions, which differ in a flag of its maker's template.
+fn scatter_or_gather(symbol: &str, names: &Names<'_>) -> Option<&'static str> {
+    (names.own == "_scatter_gather_elementwise_kernel").then_some(())?;
+    let reduction = names
+        .arguments
+        .iter()
+        .find(|name| name.starts_with("Reduce"));
+    let (_, maker) = symbol.split_once("_cuda_scatter_")?;
+    let flag = maker
+        .strip_prefix("gather_internal_kernel")
+        .unwrap_or_default();
+    Some(match reduction {
+        _ if flag.starts_with("ILb0E") || flag.starts_with("<false") => "gather",
+        None => "scatter",
+        Some(&"ReduceAdd") => "scatter_add",
+        Some(_) => "scatter_reduce",
+    })
 }
 
 /// The identifiers of a mangled symbol, a demangled signature or a plain name.
@@ -110,6 +132,17 @@ impl<'a> Names<'a> {
         self.arguments.iter().copied().find(|name| {
             !PLUMBING.contains(name) && !PLUMBING_PREFIXES.iter().any(|p| name.starts_with(p))
         })
+    }
+
+    /// Whether Inductor chose this name: `triton_poi_fused_add_0`, or in older releases `triton_`.
+    /// People start the names of their own kernels with `triton_` too.
+    pub fn is_inductors(&self) -> bool {
+        let mut words = self.own.split('_');
+        match [words.next(), words.next(), words.next()] {
+            [Some("triton"), Some(""), _] => true,
+            [Some("triton"), Some(kind), Some("fused" | "")] => kind.len() == 3,
+            _ => false,
+        }
     }
 
     /// CUTLASS names every kernel alike, and passes the real one as the first template argument.
@@ -284,9 +317,10 @@ mod tests {
             FOREACH_ADD,
             BCE,
             INDEX,
+            GATHER,
+            ONE_HOT,
         ];
-        let names =
-            "sin add mul fill copy gelu_backward mean foreach_add binary_cross_entropy index";
+        let names = "sin add mul fill copy gelu_backward mean foreach_add binary_cross_entropy index gather scatter";
         assert_eq!(symbols.map(short).join(" "), names);
     }
 
@@ -296,7 +330,6 @@ mod tests {
             (NLL, "nll_loss_forward_reduce_cuda_kernel_2d"),
             (INDEX_SELECT, "indexSelectSmallIndex"),
             (ROW_GATHER, "vectorized_gather_kernel"),
-            (GATHER, "_scatter_gather_elementwise_kernel"),
             ("_Z5saxpyifPfS_", "saxpy"),
             ("_ZL5saxpyifPfS_", "saxpy"),
             ("__nv_static_25__6f1c_4_a_cu_main__Z5saxpyifPfS_", "saxpy"),

@@ -99,11 +99,13 @@ fn is_in_windows_lib(file: &str) -> bool {
     })
 }
 
-/// Cython's frames name a source file that was never installed.
+/// Cython's frames have the path from their package's build, which does not say whose they are.
 fn is_generated(file: &str) -> bool {
     is_inductor_output(file)
         || file.starts_with("/tmp/torchinductor_")
-        || [".pyx", ".pxi"].iter().any(|end| file.ends_with(end))
+        || [".pyx", ".pxd", ".pxi"]
+            .iter()
+            .any(|end| file.ends_with(end))
 }
 
 /// A frozen application's paths start at the package.
@@ -225,6 +227,17 @@ fn is_users_native(frame: &Frame) -> bool {
         .is_some_and(|native| !is_framework_module(&native.module))
         && !frame.file.as_deref().is_some_and(is_framework_header)
         && !is_launch_plumbing(frame)
+        && !is_binding_glue(frame)
+}
+
+/// The templates that call an extension's function are compiled into the extension itself.
+fn is_binding_glue(frame: &Frame) -> bool {
+    frame.function.as_deref().is_some_and(|function| {
+        matches!(
+            Names::of(function).scope[..],
+            ["pybind11" | "nanobind" | "c10", ..]
+        )
+    })
 }
 
 fn is_framework_header(file: &str) -> bool {
@@ -400,6 +413,7 @@ mod tests {
             "torch/optim/adam.py",
             "site-packages/timm/a.py",
             "cupy/cuda/memory.pyx",
+            "cuda/core/_utils/cuda_utils.pxd",
             "/tmp/torchinductor_me/cut.py",
             "/usr/lib64/python2.7/runpy.py",
             r"C:\env\Lib\site-packages\torch\_tensor.py",

@@ -7,6 +7,10 @@ pub(super) const DEVICE_ASSERT: &[&str] = &[
     "the usual causes are an index past an embedding table, or a label outside 0..classes-1",
     "the kernel's own `Assertion ... failed` line is on stderr; a notebook sends it to the server's log",
 ];
+pub(crate) const TRITON_ASSERT: &[&str] = &[
+    "find the kernel's `tl.device_assert`, and check the inputs that it tests, in masked lanes too",
+    "TRITON_INTERPRET=1 runs the kernel in Python, where its values can be printed",
+];
 pub(super) const ILLEGAL_ADDRESS: &[&str] = &[
     "check the indices, sizes and strides given to the kernel; offsets past 2^31 overflow an int",
     "check that each tensor is on the kernel's GPU, contiguous if need be, and not freed too early",

@@ -1,9 +1,12 @@
 //! PyTorch's device-side asserts. The first entry that matches wins, so narrow ones come first.
 
+use super::advice::TRITON_ASSERT;
 use super::asserts::KnownAssert;
 use crate::verdict::Diagnosis::{
     ClassLabelOutOfRange, DeviceAssert, IndexOutOfRange, ProbabilityOutOfRange,
 };
+
+pub(super) const INDUCTOR_KERNELS: &str = "triton_";
 
 const EMBEDDING_CAUSES: &[&str] = &[
     "a token id past the table: after adding tokens, call `model.resize_token_embeddings(len(tokenizer))`",
@@ -253,9 +256,18 @@ pub static ASSERTS: &[KnownAssert] = &[
             "a token id, position or label past its table: compare the greatest with the table's size",
             "to see which operation it is, run once without compiling: TORCHDYNAMO_DISABLE=1",
         ],
-        kernels: &["triton_"],
+        kernels: &[INDUCTOR_KERNELS],
         expressions: &["index out of bounds"],
         files: &[".py", "unknown", "<unknown>", "<frozen importlib._bootstrap_external>"],
+    },
+    KnownAssert {
+        operation: "indexing in a Triton kernel",
+        diagnosis: IndexOutOfRange,
+        meaning: "an index failed the kernel's own check",
+        causes: TRITON_ASSERT,
+        kernels: &[],
+        expressions: &["index out of bounds"],
+        files: &[".py"],
     },
     KnownAssert {
         operation: "bernoulli",

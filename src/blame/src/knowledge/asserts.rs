@@ -1,9 +1,12 @@
 //! Recognizes PyTorch's device-side asserts, from a kernel's name or from the line it printed.
 
 pub use super::assert_table::ASSERTS;
-use super::assert_table::{ASSERT_FREE_PARTS, ASSERT_FREE_SCOPES, ASSERTING_FUNCTORS, WITH_VALUES};
+use super::assert_table::{
+    ASSERT_FREE_PARTS, ASSERT_FREE_SCOPES, ASSERTING_FUNCTORS, INDUCTOR_KERNELS, WITH_VALUES,
+};
 use super::text::squeeze;
 use crate::kernel_name::Names;
+use crate::site::{Owner, owner_of};
 use crate::verdict::{Assertion, Diagnosis};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +36,8 @@ impl KnownAssert {
         self.kernels.iter().any(|start| {
             // The functor's name alone is evidence only inside one of PyTorch's own kernels.
             let in_pytorch = kernel.scope.first() == Some(&"at");
-            kernel.own.starts_with(start) && kernel.functor().is_none()
+            let is_lookalike = *start == INDUCTOR_KERNELS && !kernel.is_inductors();
+            kernel.own.starts_with(start) && kernel.functor().is_none() && !is_lookalike
                 || in_pytorch && kernel.arguments.iter().any(|name| name.starts_with(start))
         })
     }
@@ -41,9 +45,21 @@ impl KnownAssert {
     fn prints(&self, assertion: &Assertion) -> bool {
         let expression = squeeze(&assertion.expression);
         let in_file = |file: &String| self.files.iter().any(|name| file.ends_with(name));
-        (self.files.is_empty() || assertion.file.as_ref().is_none_or(in_file))
+        let is_lookalike =
+            self.kernels == [INDUCTOR_KERNELS] && is_in_handwritten_triton(assertion);
+        !is_lookalike
+            && (self.files.is_empty() || assertion.file.as_ref().is_none_or(in_file))
             && (self.expressions.iter()).any(|part| expression.contains(&squeeze(part)))
     }
+}
+
+/// Whether a person wrote this `tl.device_assert`. Inductor's variables give its own away even where
+/// a paste has lost the start of the path.
+pub fn is_in_handwritten_triton(assertion: &Assertion) -> bool {
+    let is_source = |file: &str| {
+        file.ends_with(".py") && matches!(owner_of(file, None), Owner::User | Owner::Library)
+    };
+    assertion.file.as_deref().is_some_and(is_source) && !assertion.expression.contains("tmp")
 }
 
 /// The assert that a kernel holds, from its mangled or plain name.

@@ -50,6 +50,9 @@ fn a_kernel_alone_tells_its_assert() {
         (BERNOULLI, "bernoulli"),
         (ASSERT_ASYNC, "multinomial or _assert_async"),
         ("triton_poi_fused_embedding_0", "compiled indexing"),
+        ("triton_red__2", "compiled indexing"),
+        ("triton__0d1d2", "compiled indexing"),
+        ("triton_", "compiled indexing"),
     ] {
         assert_eq!(asserts::by_kernel(symbol).unwrap().operation, operation);
         assert!(!asserts::never_asserts(symbol));
@@ -69,7 +72,12 @@ fn arithmetic_never_asserts_and_unknown_kernels_may() {
     ] {
         assert!(asserts::never_asserts(symbol), "{symbol}");
     }
-    for symbol in ["_Z5saxpyifPfS_", "vectorized_elementwise_kernel", ""] {
+    for symbol in [
+        "_Z5saxpyifPfS_",
+        "vectorized_elementwise_kernel",
+        "triton_per_token_quant",
+        "",
+    ] {
         assert_eq!(asserts::by_kernel(symbol), None);
         assert!(!asserts::never_asserts(symbol));
     }
@@ -99,6 +107,7 @@ fn an_assert_line_tells_its_operation() {
         ("IndexKernel.cu", "masked_scatter_size_check", "totalElements <= srcSize", "masked_scatter"),
         ("cab.py", "unknown", "index out of bounds: 0 <= tmp4 < 32000", "compiled indexing"),
         ("unknown", "unknown", "index out of bounds: r4 + (128*x1) < 25504", "compiled indexing"),
+        ("mine.py", "unknown", "index out of bounds", "indexing in a Triton kernel"),
         ("DistributionTemplates.h", "operator()", "0 <= p4 && p4 <= 1", "bernoulli"),
         ("Repeat.cu", "compute_cuda_kernel", "repeat >= 0", "repeat_interleave"),
     ] {
