@@ -232,12 +232,16 @@ fn is_users_native(frame: &Frame) -> bool {
 
 /// The templates that call an extension's function are compiled into the extension itself.
 fn is_binding_glue(frame: &Frame) -> bool {
-    frame.function.as_deref().is_some_and(|function| {
-        matches!(
-            Names::of(function).scope[..],
-            ["pybind11" | "nanobind" | "c10", ..]
-        )
-    })
+    let function = frame.function.as_deref().unwrap_or_default();
+    // Some of their symbols are too intricate for the demangler.
+    let mangled = (function.strip_prefix("_Z"))
+        .map(|name| name.trim_start_matches(['Z', 'N', 'K', 'R', 'O']));
+    ["pybind11", "nanobind", "c10"]
+        .iter()
+        .any(|&namespace| match mangled {
+            Some(name) => name.starts_with(&format!("{}{namespace}", namespace.len())),
+            None => Names::of(function).scope.first() == Some(&namespace),
+        })
 }
 
 fn is_framework_header(file: &str) -> bool {
