@@ -1,5 +1,6 @@
 //! Python tracebacks as CPython, IPython, Rich and pytest print them.
 
+use cublame_blame::site::{Owner, Sites};
 use cublame_blame::verdict::SourceLine;
 use cublame_recording::Frame;
 use regex::{Captures, Regex};
@@ -18,15 +19,14 @@ pub struct Traceback {
 
 impl Traceback {
     /// The traceback that ends in the exception at the excerpt's match.
-    pub fn ending_at(excerpt: &Excerpt, rank: Option<u32>) -> Self {
-        let text = without_other_ranks(&excerpt.before, rank);
-        let start = headers(&text).last().unwrap_or(0);
-        let text = &text[start..];
+    pub fn ending_at(excerpt: &Excerpt) -> Self {
+        let start = headers(&excerpt.before).last().unwrap_or(0);
+        let text = &excerpt.before[start..];
         let Some(gap) = after_last_frame(text) else {
             return Self::default();
         };
         // More than one exception means that the frames belong to an earlier one.
-        let exceptions = regex!(r"(?m)(?:Error|Exception|Interrupt):\s.*$")
+        let exceptions = regex!(r"(?m)(?:[A-Za-z]Error|Exception|Interrupt):\s.*$")
             .find_iter(gap)
             .count();
         let lines_into_message = gap
@@ -82,12 +82,9 @@ impl Traceback {
 
     /// The innermost frame of the user's own, or else of a package other than PyTorch.
     pub fn site(&self) -> Option<(Frame, Option<SourceLine>)> {
-        let innermost = |owner| {
-            self.entries
-                .iter()
-                .rfind(|(frame, _)| owner_of(frame) == owner)
-        };
-        let (frame, text) = innermost(Owner::User).or_else(|| innermost(Owner::Package))?;
+        let stack = self.stack();
+        let innermost = |owner| Sites::default().innermost(&stack, owner);
+        let (frame, text) = &self.entries[innermost(Owner::User).or(innermost(Owner::Library))?];
         let source = frame.line.zip(text.clone()).map(|(line, text)| SourceLine {
             file: file_of(frame).to_owned(),
             line,
@@ -113,8 +110,8 @@ pub fn exception_type() -> &'static Regex {
 fn frame_pattern() -> &'static Regex {
     regex!(
         r#"(?xm)
-        # CPython
-        File\s+["']?(?<file>[^"\n]+?(?:\n[^"\s]+)?)\\?["']?,\s+line\s+(?<line>[0-9]+)(?:,\s+in\s+(?<function><[a-z\ ]+>|[A-Za-z0-9_.]+))?
+        # CPython; rows that were wrapped at a space may have been joined without it
+        File(?:\s+["']?|")(?<file>[^"\n]+?(?:\n[^"\s]+)?)\\?["']?,\s*line\s*(?<line>[0-9]+)(?:,\s*in\s*(?<function><[a-z\ ]+>|[A-Za-z0-9_.]+))?
         # IPython 8
         | (?<file_a>Cell\s+In\s?\[[0-9]+\]),\s+line\s+(?<line_a>[0-9]+)(?:,\s+in\s+(?<function_a>[A-Za-z0-9_.<>]+))?
         # IPython 8 in a file, Rich and pytest
@@ -132,15 +129,6 @@ fn headers(text: &str) -> impl Iterator<Item = usize> {
         .captures_iter(text)
         .filter(|header| header.get(1).is_none());
     own.map(|header| header.get_match().start())
-}
-
-fn without_other_ranks(text: &str, rank: Option<u32>) -> String {
-    let Some(rank) = rank else {
-        return text.to_owned();
-    };
-    let own_tag = format!("[rank{rank}]");
-    let is_own = |line: &&str| line.contains(&own_tag) || !line.contains("[rank");
-    text.split_inclusive('\n').filter(is_own).collect()
 }
 
 fn entry(text: &str, frame: &Captures, next_frame: usize) -> (Frame, Option<String>) {
@@ -168,11 +156,17 @@ fn entry(text: &str, frame: &Captures, next_frame: usize) -> (Frame, Option<Stri
     (frame, source)
 }
 
-/// The line under a CPython frame, less the prefix that the frame's own line has.
+/// The line under a CPython frame, less any prefix that the frame's own line still has.
 fn plain_source(body: &str, prefix: &str) -> Option<String> {
     let mut lines = body.split('\n');
     let beside = lines.next()?.trim();
-    let under = || lines.next()?.get(prefix.trim_end().len()..);
+    // The prefix's numbers may differ in length, but its words not in number.
+    let under = || {
+        let mut words = prefix.split_whitespace();
+        words.try_fold(lines.next()?, |rest, _| {
+            Some(rest.trim_start().split_once(' ')?.1)
+        })
+    };
     let line = Some(beside)
         .filter(|text| !text.is_empty())
         .or_else(under)?;
@@ -184,34 +178,6 @@ fn plain_source(body: &str, prefix: &str) -> Option<String> {
     )
 }
 
-#[derive(PartialEq, Clone, Copy)]
-enum Owner {
-    User,
-    Package,
-    /// PyTorch, Python itself, launch scripts and generated code.
-    Platform,
-}
-
 fn file_of(frame: &Frame) -> &str {
     frame.file.as_deref().unwrap_or_default()
-}
-
-/// Judged by the path alone, since the log comes from another machine.
-fn owner_of(frame: &Frame) -> Owner {
-    let path = file_of(frame).replace('\\', "/").to_ascii_lowercase();
-    let pytorch = regex!(
-        r"(?:-packages|^|/pytorch)/?(?:torch|triton)/|/torch/(?:nn|cuda|autograd|utils|distributed|_\w+)[/.]"
-    );
-    let platform = regex!(
-        r"/lib(?:64)?/python[0-9]|/(?:python[0-9]*|\w*conda[0-9]*|envs/[^/]+)/lib/|/bin/[^/.]+$|\.exe/|torchinductor_|^<(?:frozen|string|eval_with_key|decorator-gen|__array)|\.(?:pyx|pxi)$"
-    );
-    if pytorch.is_match(&path) {
-        Owner::Platform
-    } else if path.contains("site-packages") || path.contains("dist-packages") {
-        Owner::Package
-    } else if platform.is_match(&path) {
-        Owner::Platform
-    } else {
-        Owner::User
-    }
 }
