@@ -139,6 +139,8 @@ impl Queues {
         queue.completed += 1;
         queue.unfinished_work -= usize::from(operation.is_work());
         if queue.operations.is_empty() {
+            // Starts again at the buffer's first slot, which keeps the rest out of the cache.
+            queue.operations.clear();
             self.busy.retain(|&busy| busy != id);
         }
         Some(operation)
@@ -221,7 +223,7 @@ impl Gpu {
     /// Runs a queue through its next piece of work. Markers cost no step, so that adding them
     /// does not change the order in which a seed runs a program's own work.
     fn step(&mut self, id: QueueId) -> bool {
-        let mut moved = false;
+        let mut moved = self.land_markers_before_work(id);
         while let Some(next) = self.queues[id].operations.front() {
             let is_work = next.is_work();
             if !self.run_next(id) {
@@ -233,6 +235,21 @@ impl Gpu {
             }
         }
         moved
+    }
+
+    /// A short cut through `run_next` for markers that can land and leave the queue busy.
+    fn land_markers_before_work(&mut self, id: QueueId) -> bool {
+        let queue = &mut self.queues[id];
+        let completed = queue.completed;
+        while let (Some(&Operation::Do(Action::Marker(marker))), 2..) =
+            (queue.operations.front(), queue.operations.len())
+            && let Ok(undo) = self.memory.write_marker(marker)
+        {
+            queue.marker_undo = Some(undo);
+            queue.operations.pop_front();
+            queue.completed += 1;
+        }
+        queue.completed > completed
     }
 
     /// Lands the markers that stand before a queue's next piece of work.

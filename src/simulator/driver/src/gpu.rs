@@ -121,11 +121,17 @@ pub fn gpu() -> Result<MutexGuard<'static, Gpu>> {
 
 /// Makes a request, then blocks until the device has reached the goal that it returns, if any.
 /// Other threads can use the driver while a kernel hangs.
+#[inline(always)]
 pub fn wait_after<G: Into<Option<Goal>>>(request: impl FnOnce(&mut Gpu) -> Result<G>) -> Result {
     let mut locked = gpu()?;
     let Some(goal) = request(&mut locked)?.into() else {
         return Ok(());
     };
+    wait_for(locked, goal)
+}
+
+#[inline(never)]
+fn wait_for(mut locked: MutexGuard<'static, Gpu>, goal: Goal) -> Result {
     while !locked.advance(goal, usize::MAX)? {
         drop(locked);
         std::thread::sleep(Duration::from_millis(2));

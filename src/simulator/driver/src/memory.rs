@@ -1,5 +1,6 @@
 //! The unified address space: which addresses the device knows, and the bytes behind them.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
@@ -49,6 +50,18 @@ impl Region {
 #[derive(Default)]
 pub struct AddressSpace {
     regions: BTreeMap<Address, Region>,
+    /// Markers come as often as launches, and nearly all go to one region.
+    marked: Cell<Option<MarkedRegion>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct MarkedRegion {
+    start: Address,
+    length: usize,
+    backing: Address,
+    /// Whether a stream can write to it at all, and if only one context's can, which.
+    pub is_reachable: bool,
+    pub only_from: Option<Handle>,
 }
 
 impl AddressSpace {
@@ -63,6 +76,32 @@ impl AddressSpace {
         (length <= region.length - (start - region.start))
             .then_some(region)
             .ok_or(INVALID_VALUE)
+    }
+
+    #[inline(always)]
+    pub fn holding_marker(&self, marker: Marker) -> Result<MarkedRegion> {
+        let holds = |region: &MarkedRegion| {
+            let room = (region.length).checked_sub(marker.address.wrapping_sub(region.start));
+            room.is_some_and(|room| marker.width <= room)
+        };
+        match self.marked.get().filter(holds) {
+            Some(region) => Ok(region),
+            None => self.remember_marked(marker),
+        }
+    }
+
+    #[cold]
+    fn remember_marked(&self, marker: Marker) -> Result<MarkedRegion> {
+        let region = self.holding(marker.address, marker.width)?;
+        let marked = MarkedRegion {
+            start: region.start,
+            length: region.length,
+            backing: region.backing,
+            is_reachable: !matches!(region.kind, Kind::Registered { .. } | Kind::Managed),
+            only_from: (!region.portable).then_some(region.context),
+        };
+        self.marked.set(Some(marked));
+        Ok(marked)
     }
 
     fn translate(&self, start: Address, length: usize) -> Result<*mut u8> {
@@ -99,6 +138,7 @@ impl AddressSpace {
     }
 
     pub fn free(&mut self, start: Address) -> Result {
+        self.marked.set(None);
         self.regions.remove(&start).map(drop).ok_or(INVALID_VALUE)
     }
 
@@ -155,6 +195,7 @@ impl AddressSpace {
     }
 
     pub fn remove_context(&mut self, context: Handle) {
+        self.marked.set(None);
         self.regions.retain(|_, region| region.context != context);
     }
 
@@ -194,16 +235,23 @@ impl AddressSpace {
     }
 
     /// Returns the write that would undo this one.
+    #[inline(always)]
     pub fn write_marker(&self, marker: Marker) -> Result<Marker> {
-        let target = self.translate(marker.address, marker.width)?;
+        let region = self.holding_marker(marker)?;
+        let target = (region.backing + (marker.address - region.start)) as *mut u8;
         // SAFETY: the range lies within a region's backing, and was queued only if aligned. The
         // write is atomic because other threads and processes may be reading.
         let value = unsafe {
             if marker.width == 4 {
                 let slot = AtomicU32::from_ptr(target.cast());
-                u64::from(slot.swap(marker.value as u32, Ordering::Release))
+                let before = slot.load(Ordering::Relaxed);
+                slot.store(marker.value as u32, Ordering::Release);
+                u64::from(before)
             } else {
-                AtomicU64::from_ptr(target.cast()).swap(marker.value, Ordering::Release)
+                let slot = AtomicU64::from_ptr(target.cast());
+                let before = slot.load(Ordering::Relaxed);
+                slot.store(marker.value, Ordering::Release);
+                before
             }
         };
         Ok(Marker { value, ..marker })

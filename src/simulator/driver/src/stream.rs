@@ -5,7 +5,7 @@ use crate::engine::{Goal, Operation, Point, Queue, QueueId};
 use crate::error::{INVALID_VALUE, NOT_READY, Result};
 use crate::gpu::Gpu;
 use crate::thread;
-use crate::work::Action;
+use crate::work::{Action, Marker};
 
 pub const LEGACY: Handle = Handle(1);
 pub const PER_THREAD: Handle = Handle(2);
@@ -58,6 +58,7 @@ impl Gpu {
     }
 
     /// Fails if the stream's context is unusable.
+    #[inline(always)]
     pub fn queue_id(&mut self, stream: Handle) -> Result<QueueId> {
         match stream {
             Handle::NULL if thread::IN_PER_THREAD_CALL.get() => self.thread_queue(),
@@ -76,6 +77,7 @@ impl Gpu {
         Ok(&self.queues[id])
     }
 
+    #[inline(never)]
     fn thread_queue(&mut self) -> Result<QueueId> {
         let (context, thread) = (thread::current_context(), thread::id());
         let known = &self.context(context)?.thread_queues;
@@ -103,6 +105,23 @@ impl Gpu {
         let operation = self.judge(id, action, false)?;
         self.enqueue(id, operation);
         Ok(self.after_submission(id, is_work))
+    }
+
+    /// `submit`, with a short cut for a marker that nothing else can bear on. Benchmarks are to
+    /// show the cost of the program that queues markers, not of this stand-in for them.
+    #[inline(always)]
+    pub fn submit_marker(&mut self, id: QueueId, marker: Marker) -> Result<Option<Goal>> {
+        let is_alone = self.captures.is_empty() && self.queues.busy == [id];
+        let queue = &mut self.queues[id];
+        let has_room =
+            queue.unfinished_work <= QUEUE_DEPTH && queue.operations.len() < QUEUE_CAPACITY;
+        if !(is_alone && has_room) {
+            return self.submit(id, Action::Marker(marker));
+        }
+        queue.ends_with_kernel = false;
+        (queue.operations).push_back(Operation::Do(Action::Marker(marker)));
+        self.truth.markers += 1;
+        Ok(None)
     }
 
     fn note_overlap(&mut self, id: QueueId, action: &Action) {

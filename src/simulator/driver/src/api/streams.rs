@@ -4,7 +4,6 @@ use crate::abi::{Address, Handle, HostFunction, Out};
 use crate::capture::Mode;
 use crate::error::{INVALID_VALUE, NOT_SUPPORTED, Result};
 use crate::gpu::{gpu, started, wait_after};
-use crate::memory::Kind;
 use crate::thread;
 use crate::work::{Action, Marker};
 
@@ -112,21 +111,25 @@ fn call_host(stream: Handle, function: Option<HostFunction>, data: usize) -> Res
     })
 }
 
+#[inline(always)]
 fn write_value(stream: Handle, marker: Marker, flags: u32) -> Result {
-    wait_after(|gpu| {
-        let id = gpu.queue_id(stream)?;
-        if gpu.settings.refuse_markers {
-            return Err(NOT_SUPPORTED);
-        }
-        let region = gpu.memory.holding(marker.address, marker.width)?;
-        let reachable = !matches!(region.kind, Kind::Registered { .. } | Kind::Managed)
-            && (region.portable || region.context == gpu.queues[id].context);
-        // The only flag asks for no memory barrier, which version 2 does not support.
-        if !reachable || !marker.address.is_multiple_of(marker.width) || flags != 0 {
-            return Err(INVALID_VALUE);
-        }
-        gpu.submit(id, Action::Marker(marker))
-    })
+    wait_after(
+        #[inline(always)]
+        |gpu| {
+            let id = gpu.queue_id(stream)?;
+            if gpu.settings.refuse_markers {
+                return Err(NOT_SUPPORTED);
+            }
+            let region = gpu.memory.holding_marker(marker)?;
+            let reachable = region.is_reachable
+                && (region.only_from).is_none_or(|context| context == gpu.queues[id].context);
+            // The only flag asks for no memory barrier, which version 2 does not support.
+            if !reachable || !marker.address.is_multiple_of(marker.width) || flags != 0 {
+                return Err(INVALID_VALUE);
+            }
+            gpu.submit_marker(id, marker)
+        },
+    )
 }
 
 #[derive(Default)]
