@@ -230,3 +230,38 @@ def test_an_uncaught_exception_may_hold_text_that_is_not_unicode(sim, python, fo
 
     assert result.verdict["diagnosis"] == "out-of-memory"
     assert result.verdict["surfaced"]["site"]["line"] == marked(source)[1]
+
+
+def test_a_library_reaches_the_runtime_that_only_its_user_links(sim, python):
+    """Wheels rename the runtime that they bundle, so no usual name leads to it."""
+    runtime = sim.write("cudart.c", "int cudaMalloc() { return 77; } int cudaFree() { return 0; }")
+    probe = sim.write(
+        "probe.c",
+        """
+        #define _GNU_SOURCE
+        #include <dlfcn.h>
+        int cudaMalloc();
+        int finds(void *scope) { return dlsym(scope, "cudaFree") != 0; }
+        int calls(void) { void *memory; return cudaMalloc(&memory, 1L) + 1; }
+        """,
+    )
+    linked = (*SHARED, "-O0", "-Wl,--no-as-needed")
+    bundled = compile_c(runtime, sim.folder / "libcudart-1a2b.so.13", *linked)
+    sibling = compile_c(probe, sim.folder / "libsibling.so", *linked)
+    user = compile_c(sim.write("user.c", ""), sim.folder / "user.so", *linked, sibling, bundled)
+    stranger = compile_c(probe, sim.folder / "stranger.so", *linked, "-DcudaMalloc=getpid")
+    source = sim.write(
+        "p.py",
+        f"""
+        import ctypes
+        user, stranger = ctypes.CDLL("{user}"), ctypes.CDLL("{stranger}")
+        for library in (user, stranger):
+            print([library.finds(ctypes.c_void_p(scope)) for scope in (0, -1)])
+        print(user.calls())
+        """,
+    )
+
+    bare = sim.bare(python, source)
+
+    assert bare.stdout == "[1, 1]\n[0, 0]\n78\n"
+    assert sim.preloaded(python, source).stdout == bare.stdout

@@ -47,12 +47,13 @@ pub unsafe extern "C" fn dispatch() {
     )
 }
 
-/// The body of a function that passes its two arguments to `$target`, and jumps to the answer
-/// with the return address as a third.
+/// The body of a function that passes its two arguments and its return address to `$target`, and
+/// jumps to the answer with the same three.
 macro_rules! redirect {
     ($target:path) => {
         naked_asm!(
             "stp x29, x30, [sp, #-32]!", "stp x0, x1, [sp, #16]",
+            "mov x2, x30",
             "bl {target}",
             "mov x16, x0",
             "ldp x0, x1, [sp, #16]", "ldp x29, x30, [sp], #32",

@@ -21,7 +21,11 @@ unsafe fn hook_named(name: *const c_char) -> Option<&'static Hook> {
 ///
 /// # Safety
 /// The arguments must be valid for `dlsym`.
-pub unsafe extern "C" fn target(handle: usize, name: *const c_char) -> usize {
+pub unsafe extern "C" fn target(
+    handle: usize,
+    name: *const c_char,
+    return_address: usize,
+) -> usize {
     if attach::is_attached() {
         guard::contain(attach::patch::catch_up);
         // This library is in no one's scope, so there is nothing to hide.
@@ -32,7 +36,9 @@ pub unsafe extern "C" fn target(handle: usize, name: *const c_char) -> usize {
     // SAFETY: dlsym's contract makes the name a C string.
     let ours = unsafe { hook_named(name) }.is_some_and(|hook| {
         // Another interposer asks with RTLD_NEXT, and must get what follows *it*.
-        Scope(handle) != Scope::AFTER_US || guard::contain(|| exports::anywhere(hook)).is_none()
+        let in_reach = || exports::in_scope_of(hook, Module::at(return_address).as_ref());
+        Scope(handle) != Scope::AFTER_US
+            || guard::contain(|| exports::anywhere(hook).or_else(in_reach)).is_none()
     });
     if ours {
         answer as *const () as usize

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use once_cell::race::OnceBox;
 
-use super::Scope;
 use super::module::Module;
+use super::{Scope, siblings};
 use crate::abi::Status;
 use crate::guard;
 use crate::hooks::Hook;
@@ -91,18 +91,17 @@ fn bind(hook: &'static Hook, return_address: usize) -> Option<usize> {
     Some(target)
 }
 
-/// What the module's own lookup would find without this library: the global scope first, and
-/// then its dependencies.
+/// What the module's own lookup would find without this library: the global scope first, then
+/// its dependencies, and then those of the libraries that need it.
 pub fn in_scope_of(hook: &Hook, module: Option<&Module>) -> Option<usize> {
     let global = Scope::find_past_us(hook.symbol);
-    let own = module
-        .filter(|module| !module.path.is_empty())
-        .and_then(|module| {
-            let scope = Scope::loaded(&module.path)?;
-            let found = scope.find(hook.symbol);
-            scope.close();
-            found.filter(|&address| !Module::is_ours(address))
-        });
+    let library = module.filter(|module| !module.path.is_empty());
+    let own = library.and_then(|module| {
+        let scope = Scope::loaded(&module.path)?;
+        let found = scope.find(hook.symbol);
+        scope.close();
+        found.filter(|&address| !Module::is_ours(address))
+    });
     // The loader would skip a global runtime of another major, by its symbol version.
     let is_runtime = |address| {
         Module::at(address).is_some_and(|module| module.file_name().starts_with(b"libcudart"))
@@ -111,7 +110,9 @@ pub fn in_scope_of(hook: &Hook, module: Option<&Module>) -> Option<usize> {
         (Some(global), Some(own)) if global != own && is_runtime(global) && is_runtime(own) => {
             Some(own)
         }
-        _ => global.or(own),
+        _ => global
+            .or(own)
+            .or_else(|| siblings::find(&library?.path, hook.symbol)),
     }
 }
 

@@ -6,6 +6,7 @@ pub mod attach;
 pub mod dlsym;
 pub mod exports;
 pub mod module;
+mod siblings;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 pub mod stubs;

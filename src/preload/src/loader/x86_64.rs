@@ -53,11 +53,12 @@ pub unsafe extern "C" fn dispatch() {
     )
 }
 
-/// The body of a function that passes its two arguments to `$target`, and jumps to the answer
-/// with the return address as a third.
+/// The body of a function that passes its two arguments and its return address to `$target`, and
+/// jumps to the answer with the same three.
 macro_rules! redirect {
     ($target:path) => {
         naked_asm!(
+            "mov rdx, [rsp]",
             "push rdi", "push rsi", "push rax",
             "call {target}",
             "pop rsi", "pop rsi", "pop rdi",

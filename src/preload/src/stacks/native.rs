@@ -63,7 +63,7 @@ pub fn unwind() -> Vec<Return> {
 static UNWINDING: AtomicUsize = AtomicUsize::new(0);
 const FORKING: usize = 1 << 32;
 
-fn between_forks<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub fn between_forks<T>(work: impl FnOnce() -> T) -> Option<T> {
     while UNWINDING.fetch_add(1, SeqCst) >= FORKING {
         UNWINDING.fetch_sub(1, SeqCst);
         wait_until(|state| state < FORKING).then_some(())?;

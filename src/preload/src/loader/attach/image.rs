@@ -12,11 +12,13 @@ use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use crate::guard::contain;
 use crate::loader::stubs::{GLOB_DAT, JUMP_SLOT};
 
+const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
+const DT_SONAME: usize = 14;
 const DT_JMPREL: usize = 23;
 
 /// `Elf64_Rela`.
@@ -120,13 +122,40 @@ impl<'a> Image<'a> {
         })
     }
 
-    fn dynamic(&self, tag: usize) -> Option<usize> {
-        let (_, span) = self.segments(libc::PT_DYNAMIC).next()?;
+    pub fn path(&self) -> &'a CStr {
+        // SAFETY: the loader's description has a name, which is empty for the main program.
+        unsafe { CStr::from_ptr(self.0.dlpi_name) }
+    }
+
+    pub fn soname(&self) -> Option<&'a CStr> {
+        self.names(DT_SONAME).next()
+    }
+
+    pub fn needed(&self) -> impl Iterator<Item = &'a CStr> {
+        self.names(DT_NEEDED)
+    }
+
+    fn names(&self, tag: usize) -> impl Iterator<Item = &'a CStr> {
+        let strings = self.table(DT_STRTAB);
+        self.all_dynamic(tag).filter_map(move |offset| {
+            // SAFETY: an entry with one of these tags is the offset of a name in that table.
+            Some(unsafe { CStr::from_ptr((strings? + offset) as *const c_char) })
+        })
+    }
+
+    fn all_dynamic(&self, tag: usize) -> impl Iterator<Item = usize> {
         // SAFETY: the segment is mapped, and holds pairs of a tag and a value.
-        let entries =
-            unsafe { std::slice::from_raw_parts(span.start as *const [usize; 2], span.len() / 16) };
-        let mut entries = entries.iter().take_while(|entry| entry[0] != 0);
-        entries.find(|entry| entry[0] == tag).map(|entry| entry[1])
+        let entries = self
+            .segments(libc::PT_DYNAMIC)
+            .flat_map(|(_, span)| unsafe {
+                std::slice::from_raw_parts(span.start as *const [usize; 2], span.len() / 16)
+            });
+        (entries.take_while(|entry| entry[0] != 0))
+            .filter_map(move |&[kind, value]| (kind == tag).then_some(value))
+    }
+
+    fn dynamic(&self, tag: usize) -> Option<usize> {
+        self.all_dynamic(tag).next()
     }
 
     /// The loader adds the bias to these, except where the dynamic section is read-only.

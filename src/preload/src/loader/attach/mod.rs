@@ -5,7 +5,7 @@
 //! under `LD_PRELOAD`.
 
 mod api;
-mod image;
+pub(super) mod image;
 pub mod late;
 pub mod patch;
 mod verdict;
