@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #define MINOR PY_MINOR_VERSION
+#include <internal/pycore_runtime.h>
 #if MINOR >= 14
 #include <internal/pycore_interpframe.h>
 #elif MINOR >= 11
@@ -34,6 +35,12 @@ static int bit_of(PyASCIIObject string) {
 }
 
 int main(void) {
+#if MINOR >= 13
+    ONE(finalizing, offsetof(_PyRuntimeState, debug_offsets.runtime_state.finalizing));
+#else
+    ONE(finalizing, offsetof(_PyRuntimeState, _finalizing));
+#endif
+
 #if MINOR <= 10
     ONE(top_frame, offsetof(PyThreadState, frame));
     ONE(frame_previous, offsetof(PyFrameObject, f_back));

@@ -23,16 +23,28 @@ pub fn contain<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
     let errno = unsafe { libc::__errno_location() };
     // SAFETY: as above.
     let found = unsafe { errno.read() };
-    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    let result = catch(work);
     // SAFETY: as above.
     unsafe { errno.write(found) };
-    result.ok().flatten()
+    result
 }
+
+/// `contain` for work that leaves `errno` alone by itself.
+#[inline(always)]
+pub fn catch<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).ok().flatten()
+}
+
+/// Moves the branch that calls it out of the straight line of code.
+#[cold]
+#[inline]
+pub fn rarely() {}
 
 /// This library has its own copy of `std`, so a Rust program's hook is not affected.
 pub fn install_panic_hook() {
     panic::set_hook(Box::new(|panic| {
         if !BROKEN.swap(true, Relaxed) {
+            crate::recorder::routine::interrupt();
             warn(&format!("recording stopped by a bug in cublame ({panic})"));
         }
     }));

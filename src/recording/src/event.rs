@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
 use crate::hash;
+use crate::launches::Particulars;
 use crate::tables::Ref;
 
 pub(crate) const EVENT_WORDS: usize = 12;
@@ -127,6 +128,13 @@ bit_set! {
     }
 }
 
+impl Progress {
+    /// Of work that the driver has accepted.
+    pub const fn queued(is_marked: bool) -> Self {
+        Self(Self::RETURNED.0 | Self::QUEUED.0 | if is_marked { Self::MARKED.0 } else { 0 })
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
     pub grid: [u32; 3],
@@ -171,10 +179,10 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub(crate) fn encode(self) -> u64 {
-        let body = u64::from(self.status)
-            | u64::from(self.progress.0) << 16
-            | u64::from(self.overlapped) << 24;
+    #[inline]
+    pub(crate) const fn encode(self) -> u64 {
+        let body =
+            self.status as u64 | (self.progress.0 as u64) << 16 | (self.overlapped as u64) << 24;
         body | hash::mix(0, body) << 56
     }
 
@@ -284,7 +292,6 @@ impl Event {
 
     #[inline(always)]
     fn encode(&self) -> [u64; EVENT_WORDS] {
-        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
         let (tag, shared_bytes, detail) = match self.detail {
             Detail::None => (0, 0, [0; 3]),
             Detail::Shape(Shape {
@@ -365,6 +372,72 @@ impl Event {
     }
 }
 
+#[inline(always)]
+fn pair(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+/// The encoded fields that a thread's launches on a stream have in common.
+#[derive(Clone, Copy)]
+pub(crate) struct Template {
+    lane: u64,
+    words: [u64; 2],
+    /// Their share of the checksum.
+    sum: u32,
+}
+
+impl Template {
+    pub fn of(model: &Event) -> Self {
+        let words = model.encode();
+        Self {
+            lane: words[0] & !SEQ_MASK,
+            words: [words[3], words[4]],
+            sum: checksum_term(3, words[3]).wrapping_add(checksum_term(4, words[4])),
+        }
+    }
+
+    /// What `Event::encode` gives for such a launch.
+    #[inline(always)]
+    pub fn fill(&self, launch: &Particulars) -> [u64; EVENT_WORDS] {
+        let Shape {
+            grid,
+            block,
+            shared_bytes,
+        } = launch.shape;
+        let mut words = [
+            (launch.seq + 1) | self.lane,
+            pair(launch.place.0, 0),
+            launch.time_ns,
+            self.words[0],
+            self.words[1],
+            pair(launch.occurrence, launch.marker_number),
+            pair(grid[0], block[0]),
+            pair(grid[1], block[1]),
+            pair(grid[2], block[2]),
+            pair(shared_bytes, 0),
+            Outcome::default().encode(),
+            0,
+        ];
+        let add = |sum: u32, index: usize| {
+            kept_scalar(sum.wrapping_add(checksum_term(index, words[index])))
+        };
+        let sum = [0, 1, 2, 5, 6, 7, 8, 9].into_iter().fold(self.sum, add);
+        words[CHECK_WORD] |= u64::from(sum) << 32;
+        words
+    }
+}
+
+/// The compiler would gather the terms in vector registers, with twice the code.
+#[inline(always)]
+fn kept_scalar(mut sum: u32) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {:e} */", inout(reg) sum, options(nomem, nostack, preserves_flags))
+    };
+    sum
+}
+
 const SEQ_MASK: u64 = (1 << 48) - 1;
 const BOUND_MASK: u64 = (1 << 48) - 1;
 
@@ -376,11 +449,14 @@ fn checked_bound(bound: u64) -> u64 {
 /// The products are independent, so the processor overlaps them; a chained hash would not.
 #[inline]
 fn checksum(words: &[u64; EVENT_WORDS]) -> u32 {
-    let mut sum = 0u64;
-    for (index, &word) in words[..OUTCOME_WORD].iter().enumerate() {
-        sum = sum.wrapping_add(hash::mix((index as u64) << 56, word));
-    }
-    sum as u32
+    (0..OUTCOME_WORD).fold(0, |sum, index| {
+        sum.wrapping_add(checksum_term(index, words[index]))
+    })
+}
+
+#[inline(always)]
+fn checksum_term(index: usize, word: u64) -> u32 {
+    hash::mix((index as u64) << 56, word) as u32
 }
 
 /// Room for one event.
@@ -406,10 +482,14 @@ impl<'a> Entry<'a> {
         self.0[0].store(0, Relaxed);
     }
 
-    /// The first word goes last, so a write cut short by a kill reads as an empty entry.
     #[inline(always)]
     pub fn write(self, event: &Event) {
-        let words = event.encode();
+        self.publish(event.encode());
+    }
+
+    /// The first word goes last, so a write cut short by a kill reads as an empty entry.
+    #[inline(always)]
+    pub fn publish(self, words: [u64; EVENT_WORDS]) {
         self.clear();
         fence(Release);
         for (slot, &word) in self.0[1..].iter().zip(&words[1..]) {
@@ -439,14 +519,24 @@ impl<'a> Entry<'a> {
         (check == checksum(&words)).then(|| Event::decode(words))?
     }
 
-    /// The ring is larger than the processor's nearer caches.
     #[inline(always)]
-    pub fn prefetch(self) {
+    pub fn read_unchecked(self) -> Option<Event> {
+        Event::decode(self.words()?)
+    }
+
+    /// Into the processor's nearest cache if `SOON`, and else the next. The ring exceeds both.
+    #[inline(always)]
+    pub fn prefetch<const SOON: bool>(self) {
         #[cfg(target_arch = "x86_64")]
         for word in [&self.0[0], &self.0[EVENT_WORDS - 1]] {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
             // SAFETY: a prefetch reads nothing that the program can see, and never faults.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(word.as_ptr().cast()) };
+            unsafe {
+                match SOON {
+                    true => _mm_prefetch::<_MM_HINT_T0>(word.as_ptr().cast()),
+                    false => _mm_prefetch::<_MM_HINT_T1>(word.as_ptr().cast()),
+                }
+            }
         }
     }
 }

@@ -5,8 +5,8 @@ const SPREAD: u64 = 0xd6e8_feb8_6659_fd93;
 
 /// Folds one word into a running hash.
 #[inline(always)]
-pub fn mix(state: u64, word: u64) -> u64 {
-    let product = u128::from(state ^ word ^ SPREAD) * u128::from(ODD);
+pub const fn mix(state: u64, word: u64) -> u64 {
+    let product = (state ^ word ^ SPREAD) as u128 * ODD as u128;
     product as u64 ^ (product >> 64) as u64
 }
 

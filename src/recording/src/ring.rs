@@ -63,17 +63,27 @@ impl<'a> Ring<'a> {
     #[inline(always)]
     pub fn write(&self, event: &Event) {
         self.entry(event.seq).write(event);
-        self.entry(event.seq + 2).prefetch();
     }
 
-    /// The numbers and entries that come next, once in every few thousand events.
+    /// As `overwritten_by` without the checksum, for the process that wrote the event.
+    #[inline(always)]
+    pub fn glance_at_overwritten_by(&self, seq: u64) -> Option<Event> {
+        self.entry(seq).read_unchecked()
+    }
+
+    /// `stretch_at` for work that is too slow for even one event in a thousand.
     pub fn stretch_starting_at(&self, seq: u64) -> Option<(Range<u64>, &'a [AtomicU64])> {
-        const STRETCH: usize = 4096;
-        let index = seq as usize % self.0.geometry.events;
-        let mut stretches = self.0.events.chunks(STRETCH * EVENT_WORDS);
+        self.stretch_at(seq, 4096)
+    }
+
+    /// The numbers and entries that come next, once in every `length` events.
+    #[inline]
+    pub fn stretch_at(&self, seq: u64, length: usize) -> Option<(Range<u64>, &'a [AtomicU64])> {
+        let index = seq as usize & (self.0.geometry.events - 1);
+        let mut stretches = self.0.events.chunks(length * EVENT_WORDS);
         let words = stretches
-            .nth(index / STRETCH)
-            .filter(|_| index.is_multiple_of(STRETCH))?;
+            .nth(index / length)
+            .filter(|_| index.is_multiple_of(length))?;
         Some((seq..seq + (words.len() / EVENT_WORDS) as u64, words))
     }
 
@@ -177,6 +187,11 @@ impl<'a> Keeper<'a> {
             self.sections.header[header::GAP_LOST].store(1, Relaxed);
         }
         entry.write(event);
+    }
+
+    pub fn get(&self, seq: u64) -> Option<Event> {
+        let mut kept = Entry::all(self.sections.kept).take(self.used);
+        kept.find(|entry| entry.seq() == Some(seq))?.read()
     }
 
     /// Stores the outcome of a call that outlasted the ring.

@@ -81,6 +81,17 @@ pub struct Launch {
     pub params: Handle,
 }
 
+impl Launch {
+    #[inline(always)]
+    pub fn on(self, stream: Handle) -> Action {
+        Action {
+            kind: Kind::Launch,
+            stream: Some(stream),
+            subject: Subject::Kernel(self),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Fact {
     Named {
@@ -96,6 +107,7 @@ pub enum Fact {
         context: *const Handle,
         device: i32,
     },
+    NewContext(*const Handle),
     GraphDestroyed(Handle),
     ExecutableDestroyed(Handle),
     ExecutableEdited(Handle),
@@ -166,6 +178,7 @@ pub fn free(address: Handle) -> Call {
     act(Kind::Free, Subject::Memory(address))
 }
 
+#[inline(always)]
 pub fn launch(
     function: Handle,
     grid: Dim3,
@@ -177,6 +190,7 @@ pub fn launch(
     launch_with(&[], function, grid, block, shared_bytes, stream, params)
 }
 
+#[inline(always)]
 fn launch_with(
     attributes: &[LaunchAttribute],
     function: Handle,
@@ -194,22 +208,20 @@ fn launch_with(
         block: block.0,
         shared_bytes: u32::try_from(shared_bytes).unwrap_or(u32::MAX),
     };
-    on_stream(
-        Kind::Launch,
-        stream,
-        Subject::Kernel(Launch {
-            function,
-            shape,
-            overlaps,
-            params,
-        }),
-    )
+    let launch = Launch {
+        function,
+        shape,
+        overlaps,
+        params,
+    };
+    Call::Act(launch.on(stream))
 }
 
 macro_rules! configured_launch {
     ($name:ident, $config:ty) => {
         /// # Safety
         /// `config` must be null or valid, with its attributes.
+        #[inline(always)]
         pub unsafe fn $name(config: *const $config, function: Handle, params: Handle) -> Call {
             // SAFETY: the caller vouches for the pointer.
             let Some(config) = (unsafe { config.as_ref() }) else {

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cublame_recording::Kind;
 
-use super::call::{Action, Call, Fact, Subject, filled};
-use super::{Hook, Layer, lookup};
-use crate::abi::{SUCCESS, Status};
-use crate::guard::contain;
+use super::call::{Action, Call, Fact, Launch, Subject, filled};
+use super::{Hook, Layer, hot, lookup};
+use crate::abi::{Handle, SUCCESS, Status};
+use crate::guard::{catch, contain, rarely};
 use crate::loader::attach::late;
 use crate::recorder::action::Origin;
 use crate::recorder::thread::{self, Outer, Thread, Within};
@@ -20,11 +20,21 @@ use crate::recorder::{lifecycle, names};
 /// # Safety
 /// The pointers in `call` must be the arguments of `real`.
 #[inline(always)]
-pub unsafe fn pass(hook: &'static Hook, call: Call, mut real: impl FnMut() -> Status) -> Status {
-    if let Call::Act(action) = &call {
-        return match (hook.layer, action.subject) {
-            (Layer::Driver, Subject::Kernel(_)) => launch(hook, action, &mut real),
-            _ => act(hook, action, &mut real),
+pub unsafe fn pass(
+    hook: &'static Hook,
+    layer: Layer,
+    call: Call,
+    real: impl Fn() -> Status + Copy,
+) -> Status {
+    if let Call::Act(action) = call {
+        return match (layer, action.subject, action.stream) {
+            (Layer::Driver, Subject::Kernel(launch), Some(stream)) => {
+                driver_launch(hook, launch, stream, real)
+            }
+            (Layer::Runtime, Subject::Kernel(launch), Some(stream)) => {
+                runtime_launch(hook, launch, stream, real)
+            }
+            _ => act(hook, &action, &real),
         };
     }
     let status = real();
@@ -84,40 +94,127 @@ fn failed(hook: &'static Hook, status: Status) {
 }
 
 /// `act` for a launch at the driver, with a short cut for the usual case.
-#[inline(never)]
-fn launch(hook: &'static Hook, action: &Action, real: &mut dyn FnMut() -> Status) -> Status {
-    let (Some(thread), Subject::Kernel(launch), Some(stream)) =
-        (thread::current(), &action.subject, action.stream)
+#[inline(always)]
+fn driver_launch(
+    hook: &'static Hook,
+    launch: Launch,
+    stream: Handle,
+    real: impl Fn() -> Status + Copy,
+) -> Status {
+    let Some((thread, before)) = (!launch.overlaps)
+        .then(|| begin_launch(hook, &launch, stream))
+        .flatten()
     else {
-        return real();
-    };
-    let before = thread.within.get();
-    let origin = match before {
-        Within::Runtime(outer) => Origin::beneath(hook, outer),
-        Within::Nothing if !late::is_late() => Origin::direct(hook),
-        _ => return act(hook, action, real),
-    };
-    let recorder = thread.recorder;
-    thread.within.set(Within::Recording);
-    let mut begun = None;
-    contain(|| {
-        begun = recorder.begin_routine(thread, origin, launch, stream);
-        Some(())
-    });
-    let Some(begun) = &begun else {
-        thread.within.set(before);
-        return act(hook, action, real);
+        return act_rarely(hook, launch.on(stream), real);
     };
     let mut status = real();
-    if status != SUCCESS || !recorder.end_routine(thread, begun) {
-        status = contain(|| Some(recorder.end(thread, begun, action, status))).unwrap_or(status);
+    if status != SUCCESS || !thread.end_routine() {
+        status = end_launch(thread, hook, before, &launch, stream, status);
     }
     thread.within.set(before);
     status
 }
 
+/// Takes its arguments by value, so that the usual path need not keep them in memory.
+#[inline(always)]
+fn act_rarely(hook: &'static Hook, action: Action, real: impl Fn() -> Status) -> Status {
+    rarely();
+    act(hook, &action, &move || real())
+}
+
+/// One copy serves every way to launch, so that it stays in the processor's caches.
 #[inline(never)]
-fn act(hook: &'static Hook, action: &Action, real: &mut dyn FnMut() -> Status) -> Status {
+#[unsafe(link_section = hot::section!())]
+fn begin_launch(
+    hook: &'static Hook,
+    launch: &Launch,
+    stream: Handle,
+) -> Option<(&'static Thread, Within)> {
+    let Some(thread) = thread::existing() else {
+        rarely();
+        return None;
+    };
+    let before = thread.within.replace(Within::Recording);
+    if before != Within::Runtime {
+        rarely();
+        if before == Within::Recording {
+            return None;
+        }
+        // Lending itself its name spares `origin_of` a branch.
+        thread.outer.set(Outer {
+            symbol: hook.symbol,
+            kind: Kind::Launch,
+            host_function: 0,
+        });
+    }
+    let origin = move || origin_of(thread, hook, before);
+    if catch(|| {
+        thread
+            .recorder
+            .begin_routine(thread, origin, launch, stream)
+    })
+    .is_none()
+    {
+        rarely();
+        thread.within.set(before);
+        return None;
+    }
+    Some((thread, before))
+}
+
+#[cold]
+#[inline(never)]
+fn end_launch(
+    thread: &Thread,
+    hook: &'static Hook,
+    before: Within,
+    launch: &Launch,
+    stream: Handle,
+    status: Status,
+) -> Status {
+    let origin = origin_of(thread, hook, before);
+    contain(|| {
+        thread
+            .recorder
+            .end_unusual(thread, origin, &launch.on(stream), status)
+    })
+    .unwrap_or(status)
+}
+
+#[inline(always)]
+fn origin_of(thread: &Thread, hook: &Hook, within: Within) -> Origin {
+    Origin {
+        is_beneath_runtime: within == Within::Runtime,
+        ..Origin::beneath(hook, thread.outer.get())
+    }
+}
+
+/// `act` for a launch at the runtime, with a short cut for the usual case.
+#[inline(always)]
+fn runtime_launch(
+    hook: &'static Hook,
+    launch: Launch,
+    stream: Handle,
+    real: impl Fn() -> Status + Copy,
+) -> Status {
+    let Some(thread) = thread::calm() else {
+        return act_rarely(hook, launch.on(stream), real);
+    };
+    if (thread.within.get() != Within::Nothing) | hook.stands_in.load(Relaxed) {
+        return act_rarely(hook, launch.on(stream), real);
+    }
+    let status = lend_name(thread, hook, Kind::Launch, launch.function, real);
+    if status == SUCCESS && matches!(thread.recorded.get(), Some((_, SUCCESS))) {
+        thread.last_failure.set(SUCCESS);
+    } else {
+        rarely();
+        after_runtime(thread, hook, &launch.on(stream), 0, status);
+    }
+    status
+}
+
+#[inline(never)]
+fn act(hook: &'static Hook, action: &Action, real: &dyn Fn() -> Status) -> Status {
     let Some(thread) = thread::current() else {
         return real();
     };
@@ -129,12 +226,17 @@ fn act(hook: &'static Hook, action: &Action, real: &mut dyn FnMut() -> Status) -
             through_runtime(thread, hook, action, real)
         }
         Within::Nothing => record(thread, Origin::direct(hook), action, real),
-        Within::Runtime(outer)
-            if hook.layer == Layer::Driver && carries_out(action.kind, outer.kind) =>
+        Within::Runtime
+            if hook.layer == Layer::Driver && carries_out(action.kind, thread.outer.get().kind) =>
         {
-            record(thread, Origin::beneath(hook, outer), action, real)
+            record(
+                thread,
+                Origin::beneath(hook, thread.outer.get()),
+                action,
+                real,
+            )
         }
-        Within::Runtime(_) | Within::Recording => real(),
+        Within::Runtime | Within::Recording => real(),
     }
 }
 
@@ -144,7 +246,7 @@ fn after_late_attach(
     thread: &Thread,
     hook: &'static Hook,
     action: &Action,
-    real: &mut dyn FnMut() -> Status,
+    real: &dyn Fn() -> Status,
 ) -> Status {
     if thread.recording(|| late::admit(hook, action)) != Some(true) {
         return real();
@@ -167,7 +269,7 @@ fn through_runtime(
     thread: &Thread,
     hook: &'static Hook,
     action: &Action,
-    real: &mut dyn FnMut() -> Status,
+    real: &dyn Fn() -> Status,
 ) -> Status {
     let host_function = if let Subject::Kernel(launch) = action.subject {
         launch.function
@@ -179,15 +281,41 @@ fn through_runtime(
         true => 0,
         false => thread.recorder.ring.returned_count(),
     };
-    thread.within.set(Within::Runtime(Outer {
-        hook,
-        kind: action.kind,
+    let status = lend_name(thread, hook, action.kind, host_function, real);
+    after_runtime(thread, hook, action, began, status);
+    status
+}
+
+#[inline(always)]
+fn lend_name(
+    thread: &Thread,
+    hook: &Hook,
+    kind: Kind,
+    host_function: Handle,
+    real: impl Fn() -> Status,
+) -> Status {
+    thread.outer.set(Outer {
+        symbol: hook.symbol,
+        kind,
         host_function,
-    }));
+    });
+    thread.recorded.set(None);
+    thread.within.set(Within::Runtime);
     let status = real();
     thread.within.set(Within::Nothing);
+    status
+}
+
+#[inline(never)]
+fn after_runtime(
+    thread: &Thread,
+    hook: &'static Hook,
+    action: &Action,
+    began: u64,
+    status: Status,
+) {
     let recorder = thread.recorder;
-    match thread.recorded.take() {
+    match thread.recorded.get() {
         Some((_, SUCCESS)) if status == SUCCESS && recorder.is_routine(action) => {
             thread.last_failure.set(SUCCESS)
         }
@@ -205,16 +333,10 @@ fn through_runtime(
             record_after(thread, Origin::direct(hook), action, began, status);
         }
     }
-    status
 }
 
 #[inline(never)]
-fn record(
-    thread: &Thread,
-    origin: Origin,
-    action: &Action,
-    real: &mut dyn FnMut() -> Status,
-) -> Status {
+fn record(thread: &Thread, origin: Origin, action: &Action, real: &dyn Fn() -> Status) -> Status {
     let recorder = thread.recorder;
     let before = thread.within.replace(Within::Recording);
     // Filled in place: returning it through `contain` would copy it on every launch.

@@ -81,6 +81,9 @@ table! {
     cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2 (device: i32) => act(Kind::ContextEnd, Subject::Device(device));
     cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2 (device: i32) => act(Kind::ContextEnd, Subject::Release(device));
     cuDevicePrimaryCtxRetain (context: *const Handle, device: i32) => Call::Learn(Fact::PrimaryContext { context, device });
+    cuCtxCreate | cuCtxCreate_v2 (context: *const Handle, flags: u32, device: i32) => Call::Learn(Fact::NewContext(context));
+    cuCtxCreate_v3 (context: *const Handle, affinities: Handle, count: i32, flags: u32, device: i32) => Call::Learn(Fact::NewContext(context));
+    cuCtxCreate_v4 (context: *const Handle, params: Handle, flags: u32, device: i32) => Call::Learn(Fact::NewContext(context));
 
     cuStreamCreate (stream: *const Handle, flags: u32) => act(Kind::StreamCreate, Subject::NewStream(stream));
     cuStreamCreateWithPriority (stream: *const Handle, flags: u32, priority: i32) => act(Kind::StreamCreate, Subject::NewStream(stream));

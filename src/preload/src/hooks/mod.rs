@@ -4,6 +4,7 @@
 pub mod call;
 mod door;
 mod driver;
+pub mod hot;
 mod lookup;
 mod runtime;
 
@@ -120,19 +121,31 @@ pub fn named(symbol: &CStr) -> Option<&'static Hook> {
     plausible.then(|| all().find(|hook| hook.symbol == symbol))?
 }
 
-/// Defines `HOOK` and its exported symbol, for a `wrapper` that is generic over its slot.
+/// Defines `HOOK`, its exported symbol and its wrappers, for a `forward` that is generic over the
+/// slot of the real function.
 macro_rules! hook {
-    ($symbol:expr, $layer:expr) => {
+    ($symbol:expr, $layer:expr, $section:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {
         pub static HOOK: $crate::hooks::Hook =
             $crate::hooks::Hook::new(concat!($symbol, "\0"), $layer, || {
                 [
-                    wrapper::<0> as *const (),
-                    wrapper::<1> as *const (),
-                    wrapper::<2> as *const (),
+                    wrapper as *const (),
+                    spare_wrapper::<1> as *const (),
+                    spare_wrapper::<2> as *const (),
                 ]
                 .map(|wrapper| wrapper as usize)
             });
-        $crate::loader::stubs::export_stub!($symbol, HOOK);
+        $crate::loader::stubs::export_stub!($symbol, HOOK, $section);
+
+        #[unsafe(link_section = $section)]
+        unsafe extern "C" fn wrapper($($argument: $type),*) -> $result {
+            // SAFETY: a wrapper is handed out only once its slot holds the function.
+            unsafe { forward::<0>($($argument),*) }
+        }
+
+        unsafe extern "C" fn spare_wrapper<const SLOT: usize>($($argument: $type),*) -> $result {
+            // SAFETY: as above.
+            unsafe { forward::<SLOT>($($argument),*) }
+        }
     };
 }
 pub(crate) use hook;
@@ -155,21 +168,20 @@ macro_rules! row {
         mod $symbol {
             use super::*;
 
-            $crate::hooks::hook!(stringify!($symbol), $layer);
-
-            unsafe extern "C" fn wrapper<const SLOT: usize>($($argument: $type),*) -> Status {
-                // SAFETY: the wrapper is handed out only once its slot holds the function.
-                unsafe { forward($($argument,)* HOOK.real(SLOT)) }
-            }
+            $crate::hooks::hook!(stringify!($symbol), $layer, $crate::hooks::hot::section_of!($symbol), ($($argument: $type),*) -> Status);
 
             #[allow(unused_unsafe)]
-            unsafe fn forward($($argument: $type,)* real: usize) -> Status {
-                // SAFETY: `real` was found under this row's symbol, so it has this signature.
-                // The arguments are the program's own, valid as that function requires; `call`
-                // reads only through pointers that the function itself reads.
+            #[inline(always)]
+            unsafe fn forward<const SLOT: usize>($($argument: $type),*) -> Status {
+                // SAFETY: the slot's function was found under this row's symbol, so it has this
+                // signature. The arguments are the program's own, valid as that function
+                // requires; `call` reads only through pointers that the function itself reads.
                 unsafe {
-                    let real: unsafe extern "C" fn($($type),*) -> Status = std::mem::transmute(real);
-                    $crate::hooks::door::pass(&HOOK, $call, || real($($argument),*))
+                    let real = move || {
+                        let real: unsafe extern "C" fn($($type),*) -> Status = std::mem::transmute(HOOK.real(SLOT));
+                        real($($argument),*)
+                    };
+                    $crate::hooks::door::pass(&HOOK, $layer, $call, real)
                 }
             }
         }

@@ -14,9 +14,10 @@ pub const JUMP_SLOT: u32 = 1026;
 
 /// Defines `export`, the exported symbol of a hook.
 macro_rules! export_stub {
-    ($symbol:expr, $hook:path) => {
+    ($symbol:expr, $hook:path, $section:expr) => {
         #[unsafe(naked)]
         #[unsafe(export_name = $symbol)]
+        #[unsafe(link_section = $section)]
         unsafe extern "C" fn export() {
             std::arch::naked_asm!(
                 "adrp x9, {hook}",
@@ -76,6 +77,17 @@ unsafe extern "C" fn dlsym() {
 #[unsafe(naked)]
 pub unsafe extern "C" fn dlopen() {
     redirect!(super::attach::patch::dlopen_target)
+}
+
+/// Tells the living threads apart, with no call.
+#[inline(always)]
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads the register.
+    unsafe {
+        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, nomem, pure, preserves_flags))
+    };
+    pointer
 }
 
 /// Calls a C++ function that returns a small object through a hidden pointer.

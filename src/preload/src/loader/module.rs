@@ -21,6 +21,7 @@ pub struct Module {
     pub path: CString,
     pub bias: usize,
     pub span: Range<usize>,
+    pub thread_local_bytes: usize,
 }
 
 impl Module {
@@ -91,6 +92,9 @@ impl Module {
             path: path.to_owned(),
             bias,
             span,
+            thread_local_bytes: (segments.iter())
+                .find(|it| it.p_type == libc::PT_TLS)
+                .map_or(0, |it| it.p_memsz as usize),
         })
     }
 

@@ -1,7 +1,7 @@
 //! The pieces that Rust cannot express: a function that learns its caller and then *jumps* to
 //! its target, leaving every argument and the return address as they were.
 
-use std::arch::naked_asm;
+use std::arch::{asm, naked_asm};
 use std::ffi::CStr;
 
 pub const FIRST_GLIBC_VERSION: &CStr = c"GLIBC_2.2.5";
@@ -13,9 +13,10 @@ pub const JUMP_SLOT: u32 = 7;
 /// Defines `export`, the exported symbol of a hook. PyTorch calls some a dozen times for each
 /// launch, so the first two calling modules are checked here, with no register saved.
 macro_rules! export_stub {
-    ($symbol:expr, $hook:path) => {
+    ($symbol:expr, $hook:path, $section:expr) => {
         #[unsafe(naked)]
         #[unsafe(export_name = $symbol)]
+        #[unsafe(link_section = $section)]
         unsafe extern "C" fn export() {
             std::arch::naked_asm!(
                 "lea r11, [rip + {hook}]",
@@ -81,6 +82,17 @@ unsafe extern "C" fn dlsym() {
 #[unsafe(naked)]
 pub unsafe extern "C" fn dlopen() {
     redirect!(super::attach::patch::dlopen_target)
+}
+
+/// Tells the living threads apart, with no call.
+#[inline(always)]
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI has the thread's control block start with its own address.
+    unsafe {
+        asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, pure, preserves_flags))
+    };
+    pointer
 }
 
 /// Calls a C++ function that returns a small object through a hidden pointer.

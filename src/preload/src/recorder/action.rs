@@ -1,6 +1,7 @@
 //! The hot path: what happens before and after each recorded call.
 
 use std::ffi::CStr;
+use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -14,6 +15,7 @@ use super::streams::{Context, Stream, is_default};
 use super::thread::{Outer, Thread};
 use crate::abi::{Handle, LEGACY_STREAM, NOT_READY, PER_THREAD_STREAM, SUCCESS, Status};
 use crate::driver::Capturing;
+use crate::guard::rarely;
 use crate::hooks::call::{Action, Subject, filled};
 use crate::hooks::{Hook, Layer};
 
@@ -25,19 +27,17 @@ pub struct Origin {
     /// The kernel as the runtime was given it, or 0.
     pub host_function: Handle,
     pub is_runtime_standing_in: bool,
-    pub(super) is_beneath_runtime: bool,
-    per_thread_stream: bool,
+    pub is_beneath_runtime: bool,
+    pub per_thread_stream: bool,
 }
 
 impl Origin {
     /// Names stream 0 outright.
     #[inline(always)]
     pub(super) fn stream(&self, handle: Handle) -> Handle {
-        match handle {
-            0 if self.per_thread_stream => PER_THREAD_STREAM,
-            0 => LEGACY_STREAM,
-            handle => handle,
-        }
+        let default =
+            select_unpredictable(self.per_thread_stream, PER_THREAD_STREAM, LEGACY_STREAM);
+        select_unpredictable(handle == 0, default, handle)
     }
 
     pub fn named(symbol: &'static CStr) -> Self {
@@ -50,6 +50,7 @@ impl Origin {
         }
     }
 
+    #[inline(always)]
     pub fn direct(hook: &Hook) -> Self {
         Self {
             is_runtime_standing_in: hook.layer == Layer::Runtime,
@@ -58,9 +59,10 @@ impl Origin {
         }
     }
 
+    #[inline(always)]
     pub fn beneath(hook: &Hook, outer: Outer) -> Self {
         Self {
-            symbol: outer.hook.symbol,
+            symbol: outer.symbol,
             host_function: outer.host_function,
             is_beneath_runtime: true,
             ..Self::direct(hook)
@@ -140,7 +142,7 @@ impl Recorder {
 
         let mut event = Event::new(kind);
         event.thread = thread.id;
-        event.time_ns = self.elapsed_ns();
+        event.time_ns = thread.clock.elapsed_ns();
         event.stream = stream.map_or(0, |stream| stream.id);
         event.context = context.map_or(0, |context| context.id);
         event.device = context.map(|context| context.device);
@@ -181,7 +183,7 @@ impl Recorder {
             _ if kind.is_work() => {}
             _ => event.detail = target(0),
         }
-        let known = self.place(thread, &request);
+        let known = self.place(thread, move || request);
         event.place = known.place();
         let check = super::values::check_of(known, &action.subject);
         check.inspect(|check| event.set_bound(check.bound));
@@ -230,7 +232,7 @@ impl Recorder {
         let first_use = (kind.is_work() || kind == Kind::Alloc)
             && is_first(&self.landmarks.used_devices, event.device);
         begun.event.flags = event.flags.with(Flags::LANDMARK, first_use);
-        thread.polls.borrow_mut().clear();
+        thread.forget_polls();
         self.publish(&mut begun.event);
 
         match (stream, lane, capturing) {
@@ -432,12 +434,18 @@ impl Recorder {
 
     #[inline(always)]
     pub(super) fn count_occurrence(&self, known: Known) -> u32 {
-        let count = |counter: usize| {
-            self.occurrences[counter]
+        let count = |counter: u16| {
+            self.occurrences[usize::from(counter)]
                 .fetch_add(1, Relaxed)
                 .wrapping_add(1)
         };
-        known.counter().map_or(0, count)
+        known.counter().map_or_else(
+            || {
+                rarely();
+                0
+            },
+            count,
+        )
     }
 
     /// Of a call that has just returned.
@@ -453,38 +461,12 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn publish(&self, event: &mut Event) {
         event.seq = self.ring.claim();
-        // The first call of all is the one that started CUDA.
-        event.flags = event.flags.with(Flags::LANDMARK, event.seq == 0);
-        if event.seq >= self.evicts_nothing_before.load(Relaxed) {
+        if !self.harmless.includes(event.seq) {
+            // The first call of all is the one that started CUDA.
+            event.flags = event.flags.with(Flags::LANDMARK, event.seq == 0);
             self.make_room(event.seq);
         }
         self.ring.write(event);
-    }
-
-    /// Keeps what an event is about to overwrite. At the start of a stretch it looks at all of
-    /// that stretch, which usually spares the rest of its events the look.
-    #[cold]
-    fn make_room(&self, seq: u64) {
-        let needed = |seq| {
-            self.ring
-                .overwritten_by(seq)
-                .filter(|old| self.still_needed(old))
-        };
-        if let Some(old) = needed(seq) {
-            self.lock()
-                .keeper
-                .keep(&old, |kept| self.still_needed(kept));
-        }
-        if let Some((stretch, words)) = self.ring.stretch_starting_at(seq) {
-            // A process that makes few calls should not pay for pages that it never uses.
-            if seq > 0 {
-                super::storage::make_writable(words);
-            }
-            let end = stretch.end;
-            let first_needed = stretch.skip(1).find(|&later| needed(later).is_some());
-            self.evicts_nothing_before
-                .fetch_max(first_needed.unwrap_or(end), Relaxed);
-        }
     }
 
     #[inline(always)]

@@ -4,12 +4,12 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-const FIRST_ENTRIES: usize = 1 << 9;
+const FIRST_ENTRIES: usize = 1 << 10;
 const MAX_ENTRIES: usize = 1 << 16;
 
 pub struct Cache {
     /// Pairs of `key ^ value` and `value`, so that a pair torn by a writer matches no key.
-    words: Box<[AtomicU64]>,
+    pairs: Box<[[AtomicU64; 2]; MAX_ENTRIES]>,
     /// Only as many entries as are needed are used, which keeps them on few pages.
     in_use: AtomicUsize,
     filled: AtomicUsize,
@@ -18,7 +18,7 @@ pub struct Cache {
 impl Cache {
     pub fn new() -> Self {
         Self {
-            words: super::zeroed(2 * MAX_ENTRIES),
+            pairs: super::zeroed(),
             in_use: AtomicUsize::new(FIRST_ENTRIES),
             filled: AtomicUsize::new(0),
         }
@@ -26,7 +26,7 @@ impl Cache {
 
     #[inline]
     fn entries(&self) -> &[[AtomicU64; 2]] {
-        &self.words.as_chunks().0[..self.in_use.load(Relaxed)]
+        &self.pairs[..self.in_use.load(Relaxed)]
     }
 
     #[inline]
@@ -34,6 +34,15 @@ impl Cache {
         let entries = self.entries();
         (0..entries.len())
             .map(move |step| &entries[(key as usize).wrapping_add(step) & (entries.len() - 1)])
+    }
+
+    /// The value, if it is at the first place that `get` would look, as most are; else 0.
+    #[inline(always)]
+    pub fn peek(&self, key: u64) -> u64 {
+        let index = key as usize & self.in_use.load(Relaxed).wrapping_sub(1);
+        let [check, value] = &self.pairs[index % MAX_ENTRIES];
+        let value = value.load(Acquire);
+        std::hint::select_unpredictable(check.load(Relaxed) ^ value == key, value, 0)
     }
 
     #[inline]

@@ -17,7 +17,7 @@ use crate::abi::SUCCESS;
 use crate::guard::{contain, write_all};
 use crate::hooks::call::{Action, Subject};
 use crate::loader::Scope;
-use crate::stacks::native;
+use crate::stacks::{native, thread_state};
 
 /// What a child needs in order to explain why CUDA fails in it.
 pub struct Inheritance {
@@ -116,6 +116,7 @@ extern "C" fn in_child() {
     MUTED.set(None);
     lifecycle::abandon();
     thread::abandon();
+    thread_state::ask_from_now_on();
     LAST_WORDS.store(null_mut(), Release);
     let bequest = BEQUEST.replace(null_mut());
     if !bequest.is_null() {

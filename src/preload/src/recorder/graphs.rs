@@ -125,6 +125,7 @@ impl Recorder {
             self.queue_marker(stream, lane.address, lane.last.number);
         }
         self.open_captures.fetch_add(1, Relaxed);
+        super::routine::interrupt();
     }
 
     pub(super) fn capture_began(&self, stream: &Stream, succeeded: bool) {

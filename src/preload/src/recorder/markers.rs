@@ -3,10 +3,12 @@
 //! A *lane* is the slot of one context, stream and thread. A launch and its marker are two
 //! calls, so threads that shared a slot could each land the other's blame.
 
+use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -18,6 +20,7 @@ use super::thread::Thread;
 use super::{Recorder, storage};
 use crate::abi::{ALREADY_REGISTERED, Handle, NOT_SUPPORTED, SUCCESS, Status};
 use crate::driver::{Driver, ask};
+use crate::guard::rarely;
 
 const LANES: usize = Geometry::STANDARD.lanes;
 /// A whole page where pages are largest.
@@ -61,11 +64,11 @@ impl Slots {
     }
 }
 
-#[derive(Clone, Copy)]
 pub enum LaneState {
     Unassigned,
     Unavailable,
-    Assigned(Lane),
+    /// Shared with the thread's `Routine`.
+    Assigned(Rc<Cell<Lane>>),
 }
 
 #[derive(Clone, Copy)]
@@ -75,6 +78,28 @@ pub struct Lane {
     pub address: Handle,
     /// How many more operations may go without a marker.
     may_skip: u32,
+    skips_between_markers: u32,
+}
+
+impl Lane {
+    /// Takes the next marker, or for an operation that is to have none, the last one. Also says
+    /// whether it is a new one.
+    #[inline(always)]
+    pub fn advance(shared: &Cell<Self>, marking: Marking) -> (Self, bool) {
+        let mut lane = shared.get();
+        let (is_new, may_skip) = match (marking, lane.may_skip) {
+            (Marking::Around, _) => (true, 0),
+            (Marking::WhenDue, 0) => (true, lane.skips_between_markers),
+            (_, may_skip) => {
+                rarely();
+                (false, may_skip.saturating_sub(1))
+            }
+        };
+        lane.may_skip = may_skip;
+        lane.last.number = lane.last.number.wrapping_add(is_new.into());
+        shared.set(lane);
+        (lane, is_new)
+    }
 }
 
 /// Whether an operation is to have a marker.
@@ -101,7 +126,7 @@ pub struct Lanes {
 impl Lanes {
     pub fn retire(&mut self, lane: &LaneState) {
         if let LaneState::Assigned(lane) = lane {
-            self.retired.push_back(lane.last);
+            self.retired.push_back(lane.get().last);
         }
     }
 
@@ -142,8 +167,7 @@ pub fn slot_address(pinned: Handle, lane: u16) -> Handle {
 }
 
 impl Recorder {
-    /// Takes the next marker of the thread's lane on a stream, or for an operation that is to
-    /// have none, the last one. Also says whether it is a new one.
+    /// Advances the thread's lane on a stream.
     #[inline(always)]
     pub(super) fn next_marker(
         &self,
@@ -155,22 +179,14 @@ impl Recorder {
         if let LaneState::Unassigned = state {
             *state = self
                 .assign_lane(stream)
-                .map_or(LaneState::Unavailable, LaneState::Assigned);
+                .map_or(LaneState::Unavailable, |lane| {
+                    LaneState::Assigned(Rc::new(lane.into()))
+                });
         }
         let LaneState::Assigned(lane) = state else {
             return None;
         };
-        let (is_new, may_skip) = match (marking, lane.may_skip) {
-            (Marking::Around, _) => (true, 0),
-            (Marking::WhenDue, 0) => (
-                true,
-                self.settings.marker_every.map_or(0, |it| it.get() - 1),
-            ),
-            (_, may_skip) => (false, may_skip.saturating_sub(1)),
-        };
-        lane.may_skip = may_skip;
-        lane.last.number = lane.last.number.wrapping_add(is_new.into());
-        Some((*lane, is_new))
+        Some(Lane::advance(lane, marking))
     }
 
     #[cold]
@@ -188,6 +204,7 @@ impl Recorder {
             last,
             address: slot_address(pinned, last.lane),
             may_skip: 0,
+            skips_between_markers: self.settings.marker_every.map_or(0, |it| it.get() - 1),
         })
     }
 
@@ -254,7 +271,7 @@ impl Recorder {
 
     #[inline(always)]
     pub(super) fn queue_marker(&self, stream: &Stream, address: Handle, value: u32) -> Status {
-        self.driver().map_or(NOT_SUPPORTED, |driver| {
+        self.driver.get().map_or(NOT_SUPPORTED, |driver| {
             driver.cuStreamWriteValue32_v2(stream.handle, address, value, 0)
         })
     }
@@ -295,6 +312,7 @@ impl Recorder {
 
     /// Whether an event may yet explain a failure. The slot itself is read only as a last
     /// resort, since the GPU's writes keep it out of the processor's cache.
+    #[inline(always)]
     pub(super) fn still_needed(&self, event: &Event) -> bool {
         if event.flags.has(Flags::LANDMARK) || !event.has(Progress::RETURNED) {
             return true;

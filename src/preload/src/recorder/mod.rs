@@ -2,6 +2,9 @@
 
 pub mod action;
 mod cache;
+mod clock;
+mod current;
+mod eviction;
 mod fork;
 mod graphs;
 pub mod lifecycle;
@@ -11,7 +14,7 @@ mod native_places;
 mod output;
 mod places;
 mod repeats;
-mod routine;
+pub mod routine;
 mod storage;
 mod streams;
 pub mod thread;
@@ -40,18 +43,18 @@ pub struct Recorder {
     tables: TableReader<'static>,
     storage: storage::Storage,
     settings: Settings,
-    started_ns: u64,
-    /// No event before this one overwrites an entry that is still needed.
-    evicts_nothing_before: AtomicU64,
+    epoch: clock::Epoch,
+    harmless: eviction::Harmless,
     phase: AtomicU8,
     mode: AtomicU8,
     driver: OnceBox<Driver>,
     slots: OnceBox<markers::Slots>,
     marker_accepted: AtomicBool,
     places: cache::Cache,
-    occurrences: Box<[AtomicU32]>,
+    occurrences: Box<[AtomicU32; places::COUNTERS]>,
     /// Changes whenever a stream or context ends, so that threads check what they remember.
     stream_generation: AtomicU64,
+    sole_context: streams::SoleContext,
     open_captures: AtomicUsize,
     landmarks: action::Landmarks,
     stagings: values::Stagings,
@@ -84,8 +87,8 @@ impl Recorder {
             watermarks: Watermarks::new(&sections),
             tables: TableReader::new(sections),
             storage,
-            started_ns: monotonic_ns(),
-            evicts_nothing_before: AtomicU64::new(0),
+            epoch: clock::Epoch::now(),
+            harmless: eviction::Harmless::default(),
             phase: AtomicU8::new(output::RECORDING),
             mode: AtomicU8::new(settings.mode as u8),
             settings,
@@ -93,8 +96,9 @@ impl Recorder {
             slots: OnceBox::new(),
             marker_accepted: AtomicBool::new(false),
             places: cache::Cache::new(),
-            occurrences: zeroed(places::COUNTERS),
+            occurrences: zeroed(),
             stream_generation: AtomicU64::new(0),
+            sole_context: streams::SoleContext::default(),
             open_captures: AtomicUsize::new(0),
             landmarks: action::Landmarks::default(),
             stagings: values::Stagings::default(),
@@ -112,11 +116,6 @@ impl Recorder {
                 write_failed: false,
             }),
         }
-    }
-
-    #[inline(always)]
-    fn elapsed_ns(&self) -> u64 {
-        monotonic_ns() - self.started_ns
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
@@ -144,6 +143,7 @@ impl Recorder {
             .compare_exchange(from as u8, to as u8, Relaxed, Relaxed)
             .is_ok()
         {
+            routine::interrupt();
             let message = format!("{reason}; going on in {} mode", to.name());
             self.describe(|process| process.mode = to);
             self.note(&message);
@@ -184,8 +184,10 @@ impl Recorder {
             }
             Fact::CodeUnloaded => names::code_changed(),
             Fact::PrimaryContext { context, device } => {
+                self.sole_context.note(filled(context));
                 self.lock().streams.learn_primary(filled(context), device)
             }
+            Fact::NewContext(context) => self.sole_context.note(filled(context)),
             Fact::GraphDestroyed(graph) => self.lock().graphs.forget_graph(graph),
             Fact::ExecutableDestroyed(executable) => {
                 self.lock().graphs.forget_executable(executable)
@@ -196,30 +198,18 @@ impl Recorder {
     }
 }
 
-/// `Instant` would add two calls to every launch.
-#[inline(always)]
-fn monotonic_ns() -> u64 {
-    let mut now = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: the pointer is to a live local.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
-}
-
 /// Atomic integers, for which all-zero bytes are a value.
 pub trait Atomic {}
 impl Atomic for AtomicU32 {}
 impl Atomic for AtomicU64 {}
+impl<T: Atomic> Atomic for [T; 2] {}
 
 /// A table of zeros that takes no memory until it is written.
-pub fn zeroed<T: Atomic>(length: usize) -> Box<[T]> {
-    let layout = std::alloc::Layout::array::<T>(length).expect("table sizes are small constants");
+pub fn zeroed<T: Atomic, const LENGTH: usize>() -> Box<[T; LENGTH]> {
     // SAFETY: the layout is not empty, zero is a valid `T`, and the box gets the same layout.
     unsafe {
-        let first = std::alloc::alloc_zeroed(layout).cast::<T>();
-        assert!(!first.is_null(), "out of memory");
-        Box::from_raw(std::ptr::slice_from_raw_parts_mut(first, length))
+        let table = std::alloc::alloc_zeroed(std::alloc::Layout::new::<[T; LENGTH]>());
+        assert!(!table.is_null(), "out of memory");
+        Box::from_raw(table.cast())
     }
 }

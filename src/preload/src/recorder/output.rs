@@ -11,7 +11,7 @@ use cublame_recording::folder::{self, Files};
 use cublame_recording::turn::Turn;
 use cublame_recording::{Ending, Event, Process, Recording};
 
-use super::{Recorder, fork, lifecycle};
+use super::{Recorder, fork, lifecycle, routine};
 use crate::abi::{NOT_INITIALIZED, Status};
 use crate::driver::ask;
 use crate::guard::{self, without_signal};
@@ -55,6 +55,7 @@ impl Recorder {
             {
                 return self.await_report();
             }
+            routine::interrupt();
             self.read_markers();
             self.ring.freeze(event.seq);
             guard::on_large_stack(|| {
@@ -99,6 +100,7 @@ impl Recorder {
                 .compare_exchange(RECORDING, REPORTING, AcqRel, Acquire)
         };
         let was_recording = self.is_recording() && claim().is_ok();
+        routine::interrupt();
         if !was_recording {
             self.await_report();
         }

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cublame_blame::knowledge::asserts;
 use cublame_blame::site;
-use cublame_recording::hash::chain;
+use cublame_recording::hash::mix;
 use cublame_recording::{Frame, Kind, PlaceParts, Ref};
 
 use super::action::Origin;
@@ -14,10 +14,11 @@ use super::thread::Thread;
 use super::values::signature::Signature;
 use super::{Recorder, Shared, names};
 use crate::abi::Handle;
+use crate::guard::{contain, rarely};
 use crate::hooks::api_name;
-use crate::stacks::autograd::{self, Node};
+use crate::stacks::autograd::Node;
 use crate::stacks::native::{self, Modules};
-use crate::stacks::python::{self, Python};
+use crate::stacks::python::{self, Interpreter, Python};
 
 /// Launches are counted for this many places; later places have no `occurrence`.
 pub const COUNTERS: usize = 1 << 16;
@@ -49,8 +50,9 @@ impl Known {
         Ref(self.0 as u32)
     }
 
-    pub fn counter(self) -> Option<usize> {
-        Some((self.0 >> 32) as u16 as usize).filter(|&counter| counter != 0)
+    #[inline(always)]
+    pub fn counter(self) -> Option<u16> {
+        Some((self.0 >> 32) as u16).filter(|&counter| counter != 0)
     }
 
     pub fn is_collective(self) -> bool {
@@ -91,47 +93,70 @@ pub struct Request {
     pub graph_id: u32,
 }
 
+#[inline(always)]
+fn node_of(thread: &Thread, kind: Kind) -> Option<Node> {
+    kind.is_work().then(|| thread.autograd.current())?
+}
+
 impl Recorder {
+    /// `request` is asked for twice rather than kept, as registers are short.
     #[inline(always)]
-    pub(super) fn place(&self, thread: &Thread, request: &Request) -> Known {
-        let stack = python::interpreter().map_or(0, python::Interpreter::fingerprint);
-        let node = request.kind.is_work().then(autograd::current).flatten();
-        let mut key = chain(
-            stack,
-            request.origin.symbol.as_ptr() as u64 ^ (request.kind as u64) << 56,
-        );
-        key = chain(
-            key,
-            request.handle as u64 ^ u64::from(request.graph_id) << 32,
-        );
-        key = chain(
-            key,
-            request.origin.host_function as u64 ^ names::generation() << 48,
-        );
-        if let Some(node) = node {
-            key = chain(chain(key, node.class as u64), node.forward.0.into());
+    pub(super) fn place(&self, thread: &Thread, request: impl Fn() -> Request) -> Known {
+        let mut key = thread.python.map_or(0, Interpreter::fingerprint);
+        let Request {
+            origin,
+            kind,
+            handle,
+            graph_id,
+        } = request();
+        if let Some(node) = node_of(thread, kind) {
+            key = mix(mix(key, node.class as u64), node.forward.0.into());
         }
-        match self.places.get(key).map(Known) {
-            Some(known) if known.is_place() => known,
-            Some(_) => self.native_place(thread, key, request, node),
-            None => self.first_sight(thread, key, request, node),
+        key = mix(key, origin.symbol.as_ptr() as u64 ^ (kind as u64) << 56);
+        key = mix(key, handle as u64 ^ u64::from(graph_id) << 32);
+        key = mix(key, origin.host_function as u64 ^ names::generation() << 48);
+        match Known(self.places.peek(key)) {
+            known if known.is_place() => known,
+            _ => {
+                rarely();
+                self.search(thread, key, &request())
+            }
         }
     }
 
+    #[cold]
+    #[inline(never)]
+    fn search(&self, thread: &Thread, key: u64, request: &Request) -> Known {
+        let node = || node_of(thread, request.kind);
+        thread.keeping_errno(|| match self.places.get(key).map(Known) {
+            Some(known) if known.is_place() => known,
+            Some(_) => self.native_place(thread, key, request, node()),
+            None => self.first_sight(thread, key, request, node()),
+        })
+    }
+
     /// The place at which an autograd node is being made.
-    #[inline]
-    pub fn forward_place(&self) -> Option<Ref> {
-        let stack = Some(python::interpreter()?.fingerprint()).filter(|&stack| stack != 0)?;
-        let known = self.places.get(stack).map(Known).unwrap_or_else(|| {
-            let request = Request {
-                origin: Origin::named(c"forward"),
-                kind: Kind::Other,
-                handle: 0,
-                graph_id: 0,
-            };
-            self.store_place(&[], stack, &request, None, Vec::new())
-        });
-        Some(known.place())
+    #[inline(always)]
+    pub fn forward_place(&self, python: &Interpreter) -> Option<Ref> {
+        let stack = python.fingerprint();
+        match Known(self.places.peek(stack)) {
+            known if known.is_place() => Some(known.place()),
+            _ => self.search_forward_place(stack),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search_forward_place(&self, stack: u64) -> Option<Ref> {
+        let request = Request {
+            origin: Origin::named(c"forward"),
+            kind: Kind::Other,
+            handle: 0,
+            graph_id: 0,
+        };
+        let store = || contain(|| Some(self.store_place(&[], stack, &request, None, Vec::new())));
+        let known = self.places.get(Some(stack).filter(|&stack| stack != 0)?);
+        known.map(Known).or_else(store).map(Known::place)
     }
 
     #[cold]
@@ -171,7 +196,7 @@ impl Recorder {
         node: Option<Node>,
         native: Vec<Frame>,
     ) -> Known {
-        let mut stack = python::interpreter().map_or(Vec::new(), python::Interpreter::frames);
+        let mut stack = python::interpreter().map_or(Vec::new(), Interpreter::frames);
         stack.extend(native);
         let symbol = (request.kind == Kind::Launch)
             .then(|| self.kernel_name(request.handle, &request.origin))

@@ -25,6 +25,9 @@ impl Recorder {
         const MAX_POLLED: usize = 16;
         let status = Status::from(event.outcome.status);
         let polls = &mut *thread.polls.borrow_mut();
+        if !thread.is_polling.replace(true) {
+            polls.clear();
+        }
         match event.kind {
             Kind::Init
                 if status == thread.last_failure.get()

@@ -1,14 +1,15 @@
 //! Gives streams and contexts numbers that, unlike their handles, are never reused.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use cublame_recording::Flags;
 use cublame_recording::marker_check::MarkerCheckFile;
 
-use super::Recorder;
 use super::markers::{LaneState, Lanes};
 use super::thread::Thread;
+use super::{Recorder, routine};
 use crate::abi::{Handle, LEGACY_STREAM, PER_THREAD_STREAM, STREAM_NON_BLOCKING};
 use crate::driver::{Capturing, Driver, ask};
 use crate::hooks::call::Subject;
@@ -56,6 +57,30 @@ impl Streams {
             }
             handle => self.streams.get(&(handle, 0)) == Some(stream),
         }
+    }
+}
+
+/// The handle of the process's context, for as long as there has been no other. Until then the
+/// driver need not be asked at each launch which one is current.
+#[derive(Default)]
+pub struct SoleContext(AtomicUsize);
+
+impl SoleContext {
+    const SEVERAL: Handle = Handle::MAX;
+
+    /// Called for each context that is made, retained or found in use.
+    pub fn note(&self, context: Option<Handle>) {
+        let context = context.unwrap_or(Self::SEVERAL);
+        if (self.0.compare_exchange(0, context, Relaxed, Relaxed))
+            .is_err_and(|sole| sole != context)
+        {
+            self.0.store(Self::SEVERAL, Relaxed);
+            routine::interrupt();
+        }
+    }
+
+    pub fn is(&self, context: Handle) -> bool {
+        self.0.load(Relaxed) == context
     }
 }
 
@@ -157,6 +182,7 @@ impl Recorder {
         if let Some(context) = self.known_context(handle) {
             return Some(context);
         }
+        self.sole_context.note(Some(handle));
         let device = u8::try_from(
             driver.in_context(handle, || ask(|device| driver.cuCtxGetDevice(device)))?,
         )
@@ -196,8 +222,13 @@ impl Recorder {
     /// Called before a handle is given up, since another thread may be handed it at once.
     pub(super) fn forget_stream(&self, handle: Handle) {
         if self.lock().streams.streams.remove(&(handle, 0)).is_some() {
-            self.stream_generation.fetch_add(1, Release);
+            self.streams_ended();
         }
+    }
+
+    fn streams_ended(&self) {
+        self.stream_generation.fetch_add(1, Release);
+        routine::interrupt();
     }
 
     /// After a call that may have ended contexts. `current` is the one that was current before.
@@ -235,7 +266,7 @@ impl Recorder {
         }
         contexts.retain(|_, context| !has_ended(context));
         streams.retain(|_, stream| !has_ended(&stream.context));
-        self.stream_generation.fetch_add(1, Release);
+        self.streams_ended();
         super::names::code_changed();
     }
 }

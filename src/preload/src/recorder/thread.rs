@@ -1,61 +1,89 @@
 //! What each thread remembers between calls.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr::null;
 
 use cublame_recording::{Event, Kind};
 use once_cell::race::OnceBox;
 
+use super::clock::Clock;
 use super::native_places::Trails;
+use super::routine::{Calm, Routine};
 use super::streams::KnownStreams;
-use super::{Recorder, lifecycle};
+use super::{Recorder, current, lifecycle};
 use crate::abi::{Handle, SUCCESS, Status};
-use crate::guard::contain;
-use crate::hooks::Hook;
+use crate::guard::{contain, rarely};
+use crate::stacks::autograd::ThreadView;
+use crate::stacks::python::{self, Interpreter};
 
+/// What each launch reads comes first, to share cache lines.
+#[repr(C, align(64))]
 pub struct Thread {
     pub recorder: &'static Recorder,
-    pub id: u32,
-    pub within: Cell<Within>,
+    pub(super) calm: Calm,
+    /// The runtime's call, while `within` says so.
+    pub outer: Cell<Outer>,
     /// The event that a driver wrapper recorded for the runtime hook above it, and its status.
     pub recorded: Cell<Option<(u64, Status)>>,
     /// The status of this thread's latest event.
     pub last_failure: Cell<Status>,
+    pub within: Cell<Within>,
+    /// Whether this thread's latest event was a poll.
+    pub(super) is_polling: Cell<bool>,
+    pub python: Option<&'static Interpreter>,
+    pub autograd: ThreadView,
+    errno: *mut i32,
+    pub(super) routine: RefCell<Option<Routine>>,
+    pub(super) clock: Clock,
+    pub id: u32,
     pub(super) streams: RefCell<KnownStreams>,
-    pub(super) trails: RefCell<Trails>,
     /// The polls since this thread last did anything else.
     pub(super) polls: RefCell<Vec<Event>>,
+    pub(super) trails: RefCell<Trails>,
 }
 
 /// Which hook, if any, the thread is already inside.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Within {
     Nothing,
-    Runtime(Outer),
+    Runtime,
     Recording,
 }
 
 #[derive(Clone, Copy)]
 pub struct Outer {
-    pub hook: &'static Hook,
+    pub symbol: &'static CStr,
     pub kind: Kind,
     pub host_function: Handle,
-}
-
-thread_local! {
-    // One with a destructor would be dead in `atexit` handlers, which still call CUDA.
-    static CURRENT: Cell<*const Thread> = const { Cell::new(null()) };
 }
 
 /// This thread's state, or `None` if nothing is being recorded. Starts the recorder if need be.
 /// The reference must not leave the thread.
 #[inline(always)]
 pub fn current() -> Option<&'static Thread> {
-    // SAFETY: the pointer is cleared before the state is freed, on this same thread.
-    match unsafe { CURRENT.get().as_ref() } {
+    match existing() {
         Some(thread) => thread.recorder.is_recording().then_some(thread),
         None => contain(create),
+    }
+}
+
+/// This thread's state if it has any, whether or not it is still being recorded.
+#[inline(always)]
+pub fn existing() -> Option<&'static Thread> {
+    // SAFETY: the pointer is cleared before the state is freed, on this same thread.
+    unsafe { current::get().as_ref() }
+}
+
+/// As `current`, but only while this thread's launches are routine.
+#[inline(always)]
+pub fn calm() -> Option<&'static Thread> {
+    match existing() {
+        Some(thread) if thread.calm.lasts() => Some(thread),
+        _ => {
+            rarely();
+            None
+        }
     }
 }
 
@@ -67,22 +95,35 @@ fn create() -> Option<&'static Thread> {
         // SAFETY: gettid has no preconditions. glibc has a wrapper only from 2.30.
         id: unsafe { libc::syscall(libc::SYS_gettid) } as u32,
         within: Cell::new(Within::Nothing),
+        outer: Cell::new(Outer {
+            symbol: c"",
+            kind: Kind::Other,
+            host_function: 0,
+        }),
+        calm: Calm::default(),
+        is_polling: Cell::new(false),
+        python: python::interpreter(),
+        routine: RefCell::new(None),
+        clock: Clock::new(recorder.epoch),
+        autograd: ThreadView::default(),
+        // SAFETY: has no preconditions.
+        errno: unsafe { libc::__errno_location() },
         recorded: Cell::new(None),
         last_failure: Cell::new(SUCCESS),
         streams: RefCell::default(),
         trails: RefCell::default(),
         polls: RefCell::default(),
     }));
-    adopt(thread);
+    current::set(thread);
+    release_at_exit(thread);
     Some(thread)
 }
 
-fn adopt(thread: *const Thread) {
+fn release_at_exit(thread: *const Thread) {
     static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
-    CURRENT.set(thread);
     let key = KEY.get_or_init(|| {
         let mut key = 0;
-        // SAFETY: the key is a live local, and the destructor takes what `adopt` stores.
+        // SAFETY: the key is a live local, and the destructor takes what is stored below.
         Box::new((unsafe { libc::pthread_key_create(&mut key, Some(release)) } == 0).then_some(key))
     });
     if let Some(key) = *key {
@@ -92,7 +133,7 @@ fn adopt(thread: *const Thread) {
 }
 
 unsafe extern "C" fn release(thread: *mut c_void) {
-    CURRENT.set(null());
+    current::clear();
     // SAFETY: this is the box that `create` leaked, and its thread is ending.
     let thread = unsafe { Box::from_raw(thread.cast::<Thread>()) };
     contain(|| {
@@ -106,12 +147,28 @@ unsafe extern "C" fn release(thread: *mut c_void) {
 
 /// In a forked child, the state belongs to the parent's recorder.
 pub(super) fn abandon() {
-    if !CURRENT.get().is_null() {
-        adopt(null());
+    if existing().is_some() {
+        release_at_exit(null());
     }
+    current::clear_all();
 }
 
 impl Thread {
+    #[inline(always)]
+    pub(super) fn forget_polls(&self) {
+        self.is_polling.set(false);
+    }
+
+    #[inline(always)]
+    pub fn keeping_errno<T>(&self, work: impl FnOnce() -> T) -> T {
+        // SAFETY: this thread's errno lives as long as the thread.
+        let found = unsafe { self.errno.read() };
+        let result = work();
+        // SAFETY: as above.
+        unsafe { self.errno.write(found) };
+        result
+    }
+
     /// Runs bookkeeping, during which hooks pass calls straight through.
     #[inline(always)]
     pub fn recording<T>(&self, work: impl FnOnce() -> T) -> Option<T> {

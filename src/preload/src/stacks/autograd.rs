@@ -3,22 +3,25 @@
 //! PyTorch numbers each node as it is made, by a function that is hooked here to note the
 //! Python stack. During the backward pass it says which node is running.
 
+use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use cublame_recording::{Ref, hash};
 use once_cell::race::OnceBox;
 
+use super::thread_variable::ThreadVariable;
 use super::{field, python};
-use crate::guard::contain;
-use crate::hooks::{Hook, Layer, hook};
+use crate::guard::{catch, contain};
+use crate::hooks::{Hook, Layer, hook, hot};
 use crate::loader::Scope;
 use crate::loader::module::Module;
 use crate::loader::stubs::call_returning_object;
-use crate::recorder::lifecycle;
+use crate::recorder::{lifecycle, thread};
 
 /// The minor versions of PyTorch 2 whose `Node` is known to have one of the layouts below.
 const KNOWN_MINORS: std::ops::RangeInclusive<u32> = 0..=16;
@@ -48,35 +51,52 @@ const LAYOUTS: [NodeLayout; 2] = [
     },
 ];
 
-hook!("_ZN2at15sequence_number17get_and_incrementEv", Layer::Torch);
+hook!("_ZN2at15sequence_number17get_and_incrementEv", Layer::Torch, hot::section!(), () -> u64);
 pub static HOOKS: &[&Hook] = &[&HOOK];
 
-unsafe extern "C" fn wrapper<const SLOT: usize>() -> u64 {
+#[inline(always)]
+unsafe fn forward<const SLOT: usize>() -> u64 {
     // SAFETY: the slot holds `at::sequence_number::get_and_increment`, which has this signature.
     let number =
         unsafe { std::mem::transmute::<usize, unsafe extern "C" fn() -> u64>(HOOK.real(SLOT))() };
-    contain(|| note_node(number));
+    catch(|| {
+        match thread::calm().and_then(|it| Some((it, it.autograd.learned.get()?, it.python?))) {
+            Some((thread, (torch, own_number), python)) => {
+                torch.note(own_number, number, thread.recorder.forward_place(python)?)
+            }
+            None => note_unprepared(number),
+        }
+    });
     number
 }
 
+/// For a thread's first node, and while its launches are not routine.
+#[cold]
 #[inline(never)]
-fn note_node(number: u64) -> Option<()> {
-    let recorder = lifecycle::running()?;
-    let torch = TORCH.get_or_init(|| {
-        let torch = Torch::recognize(HOOK.first_real());
-        if torch.is_none() {
-            recorder.note(
-                "backward kernels have no forward line: this PyTorch's layout is not recognized",
-            );
+fn note_unprepared(number: u64) -> Option<()> {
+    contain(|| {
+        let recorder = lifecycle::running()?;
+        let torch = TORCH.get_or_init(|| {
+            let torch = Torch::recognize(HOOK.first_real());
+            if torch.is_none() {
+                recorder.note(
+                    "backward kernels have no forward line: this PyTorch's layout is not recognized",
+                );
+            }
+            Box::new(torch)
+        });
+        let torch = torch.as_ref()?;
+        // SAFETY: takes no argument, and the node's constructor is about to call it too.
+        let own_number = unsafe { (torch.thread_number)() };
+        if let Some(thread) = thread::existing() {
+            thread.autograd.learned.set(Some((torch, own_number)));
         }
-        Box::new(torch)
-    });
-    let torch = torch.as_ref()?;
-    let place = recorder.forward_place()?;
-    // SAFETY: takes no argument, and the node's constructor is about to call it too.
-    let (slot, tag) = torch.slot(unsafe { (torch.thread_number)() }, number);
-    slot.store(tag | u64::from(place.0), Relaxed);
-    Some(())
+        torch.note(
+            own_number,
+            number,
+            recorder.forward_place(python::interpreter()?)?,
+        )
+    })
 }
 
 static TORCH: OnceBox<Option<Torch>> = OnceBox::new();
@@ -84,9 +104,11 @@ static TORCH: OnceBox<Option<Torch>> = OnceBox::new();
 struct Torch {
     layout: NodeLayout,
     current_node: usize,
+    /// The one that `current_node` reads.
+    node_variable: ThreadVariable,
     thread_number: unsafe extern "C" fn() -> u64,
     /// The places of the latest nodes, each with a tag that says which node it is.
-    forward: Box<[AtomicU64]>,
+    forward: Box<[AtomicU64; REMEMBERED_NODES]>,
 }
 
 const REMEMBERED_NODES: usize = 1 << 17;
@@ -133,19 +155,61 @@ impl Torch {
                 .iter()
                 .find(|layout| layout.base_class == base_class)?,
             current_node: library.find(c"_ZN5torch8autograd16get_current_nodeEv")?,
+            node_variable: ThreadVariable::of(&module, library),
             // SAFETY: a static member function with this signature.
             thread_number: unsafe {
                 library.function(c"_ZN2at14RecordFunction15currentThreadIdEv")
             }?,
-            forward: crate::recorder::zeroed(REMEMBERED_NODES),
+            forward: crate::recorder::zeroed(),
         })
     }
 
-    #[inline]
+    /// Where a node's forward place is kept, and the tag that tells it from an older node's.
+    #[inline(always)]
     fn slot(&self, thread: u64, number: u64) -> (&AtomicU64, u64) {
-        let index = hash::mix(0, thread).wrapping_add(number) as usize % REMEMBERED_NODES;
-        (&self.forward[index], hash::mix(thread << 48, number) << 32)
+        let position = hash::mix(0, thread).wrapping_add(number);
+        let tag = position / REMEMBERED_NODES as u64;
+        (
+            &self.forward[position as usize % REMEMBERED_NODES],
+            tag << 32,
+        )
     }
+
+    #[inline(always)]
+    fn note(&self, thread: u64, number: u64, place: Ref) -> Option<()> {
+        let (slot, tag) = self.slot(thread, number);
+        slot.store(tag | u64::from(place.0), Relaxed);
+        Some(())
+    }
+
+    /// The address of the node that this thread is running, or 0.
+    fn ask_for_node(&'static self, view: &ThreadView) -> usize {
+        // SAFETY: `recognize` established the return type and the offsets. The engine and its
+        // thread-local both hold the node, so the count that is given back is never the last, nor
+        // the second, at which PyTorch would take the GIL. Either kind keeps it in 32 bits.
+        let node = unsafe {
+            let pointer = call_returning_object(self.current_node);
+            if pointer[0] != 0 {
+                AtomicU32::from_ptr((pointer[self.layout.count_holder] + 8) as *mut u32)
+                    .fetch_sub(1, AcqRel);
+            }
+            pointer[0]
+        };
+        view.node_variable.set(
+            self.node_variable
+                .locate(node)
+                .map(|variable| (self, variable)),
+        );
+        node
+    }
+}
+
+/// What a thread has learned about its own part of PyTorch's state.
+#[derive(Default)]
+pub struct ThreadView {
+    node_variable: Cell<Option<(&'static Torch, NonNull<usize>)>>,
+    /// PyTorch's number for the thread.
+    learned: Cell<Option<(&'static Torch, u64)>>,
 }
 
 /// # Safety
@@ -184,31 +248,37 @@ pub struct Node {
     pub forward: Ref,
 }
 
-#[inline]
-pub fn current() -> Option<Node> {
-    let torch = TORCH.get()?.as_ref()?;
-    // SAFETY: `recognize` established the return type and the offsets. The engine and its
-    // thread-local both hold the node, so the count that is given back is never the last, nor
-    // the second, at which PyTorch would take the GIL. Either kind keeps it in 32 bits.
-    unsafe {
-        let pointer = call_returning_object(torch.current_node);
-        let node = Some(pointer[0]).filter(|&node| node != 0)?;
-        let (slot, tag) = torch.slot(
-            field(node, torch.layout.forward_thread),
-            field(node, torch.layout.sequence_number),
-        );
-        let class = class_of(node);
-        AtomicU32::from_ptr((pointer[torch.layout.count_holder] + 8) as *mut u32)
-            .fetch_sub(1, AcqRel);
-        let noted = slot.load(Relaxed);
-        Some(Node {
-            class,
-            forward: if noted >> 32 == tag >> 32 {
-                Ref(noted as u32)
-            } else {
-                Ref::NONE
-            },
+impl ThreadView {
+    #[inline(always)]
+    pub fn current(&self) -> Option<Node> {
+        let (torch, node) = match self.node_variable.get() {
+            // SAFETY: a variable of this thread, in a library that is kept loaded.
+            Some((torch, variable)) => (torch, unsafe { variable.read() }),
+            None => self.ask()?,
+        };
+        // SAFETY: the node lives while it runs, and `recognize` established the offsets.
+        (node != 0).then(|| unsafe {
+            let (slot, tag) = torch.slot(
+                field(node, torch.layout.forward_thread),
+                field(node, torch.layout.sequence_number),
+            );
+            let noted = slot.load(Relaxed);
+            Node {
+                class: class_of(node),
+                forward: if noted >> 32 == tag >> 32 {
+                    Ref(noted as u32)
+                } else {
+                    Ref::NONE
+                },
+            }
         })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ask(&self) -> Option<(&'static Torch, usize)> {
+        let torch = TORCH.get()?.as_ref()?;
+        Some((torch, torch.ask_for_node(self)))
     }
 }
 

@@ -4,6 +4,7 @@ use super::line_table::Encoding;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
+    pub finalizing: Finalizing,
     /// From the thread state to the top frame, by one pointer or two.
     pub top_frame: (usize, Option<usize>),
     pub frame_previous: usize,
@@ -28,6 +29,14 @@ pub struct Layout {
 
 pub const FIRST_SHIM_OWNER: u8 = 3;
 
+/// Where `_PyRuntime` says that the interpreter is finalizing.
+#[derive(Clone, Copy)]
+pub enum Finalizing {
+    At(usize),
+    /// The runtime starts with a table of its own offsets, and this is the entry.
+    AtOffsetIn(usize),
+}
+
 /// How a frame's position becomes an offset in its bytecode.
 #[derive(Clone, Copy)]
 pub enum Bytecode {
@@ -40,6 +49,7 @@ pub enum Bytecode {
 }
 
 const V3_9: Layout = Layout {
+    finalizing: Finalizing::At(16),
     top_frame: (24, None),
     frame_previous: 24,
     frame_code: 32,
@@ -66,6 +76,7 @@ const V3_10: Layout = Layout {
 };
 
 const V3_11: Layout = Layout {
+    finalizing: Finalizing::At(24),
     top_frame: (56, Some(8)),
     frame_previous: 48,
     frame_position: 56,
@@ -92,6 +103,7 @@ const V3_12: Layout = Layout {
 };
 
 const V3_13: Layout = Layout {
+    finalizing: Finalizing::AtOffsetIn(32),
     top_frame: (72, None),
     bytecode: Bytecode::Inline(200),
     ..V3_12

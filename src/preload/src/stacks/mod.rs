@@ -6,6 +6,8 @@ mod layouts;
 mod line_table;
 pub mod native;
 pub mod python;
+pub mod thread_state;
+mod thread_variable;
 pub mod uncaught;
 
 /// # Safety

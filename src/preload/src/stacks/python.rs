@@ -12,7 +12,9 @@ use cublame_recording::{Frame, hash};
 use once_cell::race::OnceBox;
 
 use super::layouts::{self, Bytecode, FIRST_SHIM_OWNER, Layout};
-use super::{field, line_table, uncaught};
+use super::thread_state::ThreadStates;
+use super::{field, line_table};
+use crate::guard::rarely;
 use crate::loader::Scope;
 use crate::loader::module::Module;
 
@@ -32,8 +34,7 @@ pub struct Interpreter {
     pub span: Range<usize>,
     layout: Layout,
     code_type: usize,
-    thread_state: unsafe extern "C" fn() -> usize,
-    is_finalizing: unsafe extern "C" fn() -> i32,
+    thread_states: ThreadStates,
 }
 
 #[inline]
@@ -106,19 +107,14 @@ impl Interpreter {
             Module::at(name).is_some()
                 && unsafe { CStr::from_ptr(name as *const c_char) } == c"code"
         };
-        // SAFETY: the signatures are CPython's, in every supported version.
-        unsafe {
-            Some(Self {
-                version: version.to_owned(),
-                span: Module::at(code_type)?.span,
-                layout: *layouts::of(minor.parse().ok()?).iter().find(fits)?,
-                code_type,
-                thread_state: Scope::GLOBAL.function(c"PyGILState_GetThisThreadState")?,
-                is_finalizing: [c"Py_IsFinalizing", c"_Py_IsFinalizing"]
-                    .into_iter()
-                    .find_map(|name| Scope::GLOBAL.function(name))?,
-            })
-        }
+        let layout = *layouts::of(minor.parse().ok()?).iter().find(fits)?;
+        Some(Self {
+            version: version.to_owned(),
+            span: Module::at(code_type)?.span,
+            layout,
+            code_type,
+            thread_states: ThreadStates::find(layout.finalizing)?,
+        })
     }
 
     /// A freed code object's address is reused at once, so frees must change its fingerprint.
@@ -140,7 +136,7 @@ impl Interpreter {
     #[inline(always)]
     fn walk(&self) -> impl Iterator<Item = RawFrame> {
         let layout = &self.layout;
-        let mut frame = self.top_frame();
+        let mut frame = self.top_frame(self.thread_states.asked());
         std::iter::from_fn(move || {
             while frame != 0 {
                 let address = frame;
@@ -171,18 +167,13 @@ impl Interpreter {
     }
 
     #[inline(always)]
-    fn top_frame(&self) -> usize {
-        // SAFETY: both functions may be called from any thread. Finalization frees the states of
-        // other threads, so none is read once it is near.
+    fn top_frame(&self, state: usize) -> usize {
+        if state == 0 {
+            rarely();
+            return 0;
+        }
+        // SAFETY: this thread's live state, read by its version's layout.
         unsafe {
-            let state = if uncaught::is_exiting_elsewhere() || (self.is_finalizing)() != 0 {
-                0
-            } else {
-                (self.thread_state)()
-            };
-            if state == 0 {
-                return 0;
-            }
             match (
                 field(state, self.layout.top_frame.0),
                 self.layout.top_frame.1,
@@ -194,39 +185,27 @@ impl Interpreter {
     }
 
     /// Equal for equal stacks, and 0 for an empty one.
-    #[inline(never)]
+    #[inline(always)]
     pub fn fingerprint(&self) -> u64 {
         // Unlike `walk` this takes shim frames too, so that the loop has one branch.
         let layout = &self.layout;
-        let (previous, code, position) = (
-            layout.frame_previous,
-            layout.frame_code,
-            layout.frame_position,
-        );
-        let position_bits = if let Bytecode::Index(_) = layout.bytecode {
-            u32::MAX.into()
-        } else {
-            u64::MAX
-        };
-        let (mut state, mut frame) = (0, self.top_frame());
-        for _ in 0..2 * MAX_FRAMES {
-            if frame == 0 {
-                break;
-            }
-            // SAFETY: a live frame of this thread, read by its version's layout. A position that
-            // is an `int` is aligned to a word, and has another field after it.
-            let (code, position, caller): (usize, u64, usize) = unsafe {
+        let mut frame = self.top_frame(self.thread_states.own());
+        let (mut state, mut room) = (0, 2 * MAX_FRAMES);
+        while frame != 0 {
+            // SAFETY: a live frame of this thread, read by its version's layout. Of a position
+            // that is a pointer, the low half is enough to tell it within its code.
+            let (code, position, caller): (usize, u32, usize) = unsafe {
                 (
-                    field(frame, code),
-                    field(frame, position),
-                    field(frame, previous),
+                    field(frame, layout.frame_code),
+                    field(frame, layout.frame_position),
+                    field(frame, layout.frame_previous),
                 )
             };
-            let lifetime = u64::from(lifetime_of(code).load(Relaxed));
-            let word = (code as u64 ^ lifetime << 47)
-                .wrapping_add((position & position_bits).rotate_left(29));
-            state = hash::chain(state, word);
-            frame = caller;
+            let lifetime = lifetime_of(code).load(Relaxed);
+            let moment = u64::from(position) << 32 | u64::from(lifetime);
+            state = hash::mix(state, (code as u64).wrapping_add(hash::mix(0, moment)));
+            room -= 1;
+            frame = std::hint::select_unpredictable(room == 0, 0, caller);
         }
         state
     }
@@ -347,7 +326,7 @@ static LIFETIMES: [AtomicU32; 4096] = [const { AtomicU32::new(0) }; 4096];
 /// Counts the frees at a code object's address, and at the few others that share the counter.
 #[inline(always)]
 fn lifetime_of(code: usize) -> &'static AtomicU32 {
-    &LIFETIMES[(code >> 4 ^ code >> 16) % LIFETIMES.len()]
+    &LIFETIMES[code / 64 % LIFETIMES.len()]
 }
 
 unsafe extern "C" fn free_code(code: usize) {

@@ -105,6 +105,7 @@ extern "C" fn at_exit(_module: usize, _arguments: usize) -> usize {
     let Some(api) = API.get() else { return 0 };
     // SAFETY: pthread_self has no preconditions.
     EXITING_THREAD.store(unsafe { libc::pthread_self() }, Relaxed);
+    super::thread_state::ask_from_now_on();
     contain(|| {
         let raised = Object::import(api, c"sys")?.get(c"last_value");
         let cause = |error: &Object| error.get(c"__cause__");
