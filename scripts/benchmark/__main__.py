@@ -21,6 +21,8 @@ SETUP = json.loads((TARGET / "simulator/environment.json").read_text())
 TORCH = SETUP["torch"][SETUP["default_torch"]]
 ALL_CORES = os.sched_getaffinity(0)
 ONE_CORE = {max(ALL_CORES)}
+STARTS = 20
+OPTIMIZERS = ["default", "foreach=False"]
 
 Variables = Mapping[str, str]
 Samples = dict[str, list[float]]
@@ -128,33 +130,40 @@ def launch(bench: Bench) -> None:
 
 def step(bench: Bench) -> None:
     command = [TORCH, HERE / "step_worker.py"]
-    modes = {
-        "bare": bench.bare,
-        "bare again": bench.bare,
-        "record": bench.recorded("record"),
-        "trace": bench.recorded("trace"),
-        "trace with --values": bench.recorded("trace", CUBLAME_VALUES="1"),
-        "sync": bench.recorded("sync"),
+    close = {
+        "bare": ([*command, "none"], bench.bare),
+        "bare again": ([*command, "none"], bench.bare),
+        "record": ([*command, "none"], bench.recorded("record")),
+        "trace": ([*command, "none"], bench.recorded("trace")),
+        "trace with --values": ([*command, "none"], bench.recorded("trace", CUBLAME_VALUES="1")),
     }
-    tools = {
-        "anomaly mode": "anomaly",
-        "profiler with stacks": "profiler",
-        "memory history": "memory",
+    distant = {
+        "sync": ([*command, "none"], bench.recorded("sync")),
+        "anomaly mode": ([*command, "anomaly"], bench.bare),
+        "profiler with stacks": ([*command, "profiler"], bench.bare),
+        "memory history": ([*command, "memory"], bench.bare),
     }
-    samples: Samples = {}
-    # Two equal processes can differ by a percent or two for life, so each is started afresh.
-    for repeat in range(5):
-        variants = {name: ([*command, "none"], variables) for name, variables in modes.items()}
-        # The tools are slow, and far enough apart for one start.
-        if repeat == 0:
-            variants |= {name: ([*command, tool], bench.bare) for name, tool in tools.items()}
-        with started(variants) as workers:
-            found = take_turns(list(workers), 20, lambda name: workers[name].ask("step"))
-        for name, values in found.items():
-            samples.setdefault(name, []).extend(values)
-    show("a training step, bare", [it / 1e6 for it in samples["bare"]], "ms", 2)
-    for name in list(samples)[1:]:
-        show(f"a training step, {name}", ratios(samples, name, "bare"), "times", 3)
+    times: Samples = {optimizer: [] for optimizer in OPTIMIZERS}
+    medians: dict[str, Samples] = {optimizer: {} for optimizer in OPTIMIZERS}
+    order = random.Random(0)
+    # Two equal processes can differ by a percent or two for life, so each is started many times.
+    for repeat in range(STARTS):
+        variants = list((close | distant if repeat < 3 else close).items())
+        with started(dict(order.sample(variants, len(variants)))) as workers:
+            for optimizer in OPTIMIZERS:
+
+                def measure(name: str, optimizer: str = optimizer) -> float:
+                    return workers[name].ask(optimizer)
+
+                samples = take_turns(list(workers), 30, measure)
+                times[optimizer].append(statistics.median(samples["bare"]) / 1e6)
+                for name, _ in variants[1:]:
+                    median = statistics.median(ratios(samples, name, "bare"))
+                    medians[optimizer].setdefault(name, []).append(median)
+    for optimizer in OPTIMIZERS:
+        show(f"a training step ({optimizer}), bare", times[optimizer], "ms", 2)
+        for name, values in medians[optimizer].items():
+            show(f"a training step ({optimizer}), {name}", values, "times", 3)
 
 
 def start(bench: Bench) -> None:

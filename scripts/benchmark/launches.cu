@@ -39,6 +39,11 @@ extern "C" double launch(int count, int with_markers) {
         if (cudaGetLastError() != cudaSuccess) {
             abort();
         }
+        // Eight threads together must not have more unfinished work than the ring holds, or they
+        // would measure its overflow, which one thread never meets.
+        if (index % 2000 == 1999) {
+            cudaStreamSynchronize(stream);
+        }
     }
     cudaStreamSynchronize(stream);
     return (now(CLOCK_THREAD_CPUTIME_ID) - start) / count;
