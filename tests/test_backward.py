@@ -46,6 +46,26 @@ def test_a_checkpoints_backward_and_recomputed_kernels_name_the_line_in_it(
     assert recomputed.culprit["autograd_node"] is None
 
 
+def test_a_second_derivative_has_the_line_of_the_operation(sim, torch_python):
+    source = sim.write(
+        "penalty.py",
+        """
+        import torch
+
+        x = torch.ones(4, device="cuda", requires_grad=True)
+        y = x.sin()  # culprit
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        slope.sum().backward()
+        torch.cuda.synchronize()
+        """,
+    )
+
+    result = sim.run(torch_python, source, fault="sin_kernel:2:700")
+
+    assert result.culprit["autograd_node"] == "CosBackward0"
+    assert place(result.culprit["site"]) == marked(source)
+
+
 OTHER_PYTORCH = """
     #include <cstdint>
     #include <cstdlib>

@@ -62,7 +62,10 @@ unsafe fn forward<const SLOT: usize>() -> u64 {
     catch(|| {
         match thread::calm().and_then(|it| Some((it, it.autograd.learned.get()?, it.python?))) {
             Some((thread, (torch, own_number), python)) => {
-                torch.note(own_number, number, thread.recorder.forward_place(python)?)
+                match thread.recorder.forward_place(python) {
+                    Some(place) => torch.note(own_number, number, place),
+                    None => note_unprepared(number),
+                }
             }
             None => note_unprepared(number),
         }
@@ -70,7 +73,7 @@ unsafe fn forward<const SLOT: usize>() -> u64 {
     number
 }
 
-/// For a thread's first node, and while its launches are not routine.
+/// For a thread's first node, one with no Python stack, and while launches are not routine.
 #[cold]
 #[inline(never)]
 fn note_unprepared(number: u64) -> Option<()> {
@@ -91,11 +94,12 @@ fn note_unprepared(number: u64) -> Option<()> {
         if let Some(thread) = thread::existing() {
             thread.autograd.learned.set(Some((torch, own_number)));
         }
-        torch.note(
-            own_number,
-            number,
-            recorder.forward_place(python::interpreter()?)?,
-        )
+        // Under `create_graph` a node makes others, on a thread that runs no Python.
+        let of_maker = || Some(ThreadView::default().current()?.forward);
+        let place = recorder
+            .forward_place(python::interpreter()?)
+            .or_else(of_maker)?;
+        torch.note(own_number, number, place)
     })
 }
 
