@@ -265,3 +265,91 @@ def test_a_library_reaches_the_runtime_that_only_its_user_links(sim, python):
 
     assert bare.stdout == "[1, 1]\n[0, 0]\n78\n"
     assert sim.preloaded(python, source).stdout == bare.stdout
+
+
+@pytest.mark.parametrize("keys", ["spare", "exhausted"])
+def test_threads_whose_last_code_launches_are_told_apart(sim, keys):
+    source = f"""
+        static void *kernel, *context;
+        static pthread_key_t key;
+        static void launch(void *round) {{
+            cuCtxSetCurrent(context);
+            for (int count = 0; count < 3; count++)
+                cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
+            pthread_setspecific(key, round);
+        }}
+        static void *work(void *unused) {{
+            printf("%ld\\n", syscall(SYS_gettid));
+            return launch(&key), NULL;
+        }}
+        int main(void) {{
+            pthread_key_t spare;
+            while ({int(keys == "exhausted")} && pthread_key_create(&spare, launch) == 0) key = spare;
+            kernel = start_cuda(), cuDevicePrimaryCtxRetain(&context, 0);
+            if (!key) pthread_key_create(&key, launch);
+            for (int count = 0; count < 3; count++) {{
+                pthread_t thread;
+                pthread_create(&thread, NULL, work, NULL), pthread_join(thread, NULL);
+            }}
+            return cuCtxSynchronize();
+        }}
+    """
+
+    result = sim.preloaded(build(sim, "p", source))
+
+    # Three launches in the thread's body, and three in each of glibc's four rounds of destructors.
+    threads = [it["thread"] for it in result.timeline["events"] if it["kind"] == "launch"]
+    assert threads == [int(it) for it in result.stdout.split() for _ in range(15)]
+
+
+EMBEDDER = """
+    #include <semaphore.h>
+    void Py_Initialize(), PyEval_RestoreThread(), *PyEval_SaveThread();
+    int Py_FinalizeEx(), PyGILState_Ensure(), PyRun_SimpleString();
+    static void *kernel, *context;
+    static sem_t has_state, is_restarted;
+
+    void launch(void) {
+        cuCtxSetCurrent(context);
+        for (int count = 0; count < 3; count++)
+            cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
+    }
+    static void *outlive(void *unused) {
+        PyGILState_Ensure(), launch(), PyEval_SaveThread();
+        return sem_post(&has_state), sem_wait(&is_restarted), launch(), NULL;
+    }
+    int main(int count, char **code) {
+        Py_Initialize();
+        kernel = start_cuda(), cuDevicePrimaryCtxRetain(&context, 0);
+        PyRun_SimpleString(code[1]);
+        pthread_t thread;
+        void *state = PyEval_SaveThread();
+        pthread_create(&thread, NULL, outlive, NULL), sem_wait(&has_state);
+        PyEval_RestoreThread(state), Py_FinalizeEx();
+        for (int index = 0, size; size = 16 + 8 * (index % 100), index < 200000; index++)
+            memset(malloc(size), 0x41, size);
+        Py_Initialize();
+        sem_post(&is_restarted), pthread_join(thread, NULL);
+        PyRun_SimpleString(code[2]);
+        return cuCtxSynchronize();
+    }
+"""
+
+
+@pytest.mark.parametrize(
+    "first", ["pass", "import atexit; [0 for _ in range(999)]; atexit._clear()"]
+)
+def test_python_may_be_finalized_and_started_again(sim, first):
+    home = Path(sim.environment.pythons["3.11"]).parents[1]
+    linking = ["-O0", "-rdynamic", f"-Wl,-rpath,{home}/lib", *home.glob("lib/libpython3.*.so")]
+    second = (
+        "import ctypes, threading\n"
+        "def second(): ctypes.CDLL(None).launch()\n"
+        "thread = threading.Thread(target=second); thread.start(); thread.join()"
+    )
+
+    embedder = build(sim, "p", EMBEDDER, *linking)
+    result = sim.preloaded(embedder, first, second, env={"PYTHONHOME": home})
+
+    assert (result.status, result.stderr) == (0, "")
+    assert "second" in [frame["function"] for frame in result.timeline["frames"]]

@@ -19,11 +19,12 @@ for count in range(12):
     if count == 8:
         {change}
     driver.launch(kernel, stream)
+{ending}
 """
 
 
-def launches(sim, python, change, setup="", **options):
-    source = sim.write("p.py", SETTLED.format(setup=setup, change=change))
+def launches(sim, python, change, setup="", ending="", **options):
+    source = sim.write("p.py", SETTLED.format(setup=setup, change=change, ending=ending))
     result = sim.preloaded(python, source, **{"env": WITH_DRIVER, **options})
     assert result.status == 0, result.stderr
     return result, [it for it in result.timeline["events"] if it["kind"] == "launch"]
@@ -60,11 +61,12 @@ def test_a_new_stream_under_an_old_handle_is_another_stream(sim, python):
 def test_a_capture_that_another_thread_begins_gets_no_markers(sim, python):
     begin = 'lambda: driver.call("cuStreamBeginCapture_v2", stream, RELAXED)'
     change = f"thread = threading.Thread(target={begin}); thread.start(); thread.join()"
+    ending = 'graph = driver.get("cuStreamEndCapture", stream, ...)\n'
+    ending += 'print(driver.get("cuGraphGetNodes", graph, 0, ...))'
 
-    result, _ = launches(sim, python, change, "stream = driver.stream()")
+    result, _ = launches(sim, python, change, "stream = driver.stream()", ending)
 
-    # One for each launch that runs, and one as the capture begins.
-    assert result.truth["markers"] == 8 + 1
+    assert result.stdout == "4\n"
 
 
 def test_nothing_is_recorded_once_a_fault_has_surfaced(sim, python):

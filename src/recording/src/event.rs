@@ -429,13 +429,13 @@ impl Template {
 
 /// The compiler would gather the terms in vector registers, with twice the code.
 #[inline(always)]
-fn kept_scalar(mut sum: u32) -> u32 {
-    #[cfg(target_arch = "x86_64")]
+fn kept_scalar(sum: u32) -> u32 {
+    let mut word = sum as usize;
     // SAFETY: there is no instruction.
     unsafe {
-        std::arch::asm!("/* {:e} */", inout(reg) sum, options(nomem, nostack, preserves_flags))
+        std::arch::asm!("/* {} */", inout(reg) word, options(nomem, nostack, preserves_flags))
     };
-    sum
+    word as u32
 }
 
 const SEQ_MASK: u64 = (1 << 48) - 1;

@@ -115,7 +115,7 @@ fn driver_launch(
     status
 }
 
-/// Takes its arguments by value, so that the usual path need not keep them in memory.
+/// Copies its arguments, so that the usual path need not keep them in memory.
 #[inline(always)]
 fn act_rarely(hook: &'static Hook, action: Action, real: impl Fn() -> Status) -> Status {
     rarely();
@@ -148,13 +148,8 @@ fn begin_launch(
         });
     }
     let origin = move || origin_of(thread, hook, before);
-    if catch(|| {
-        thread
-            .recorder
-            .begin_routine(thread, origin, launch, stream)
-    })
-    .is_none()
-    {
+    let recorder = thread.recorder;
+    if catch(|| recorder.begin_routine(thread, origin, launch, stream)).is_none() {
         rarely();
         thread.within.set(before);
         return None;
@@ -339,12 +334,7 @@ fn after_runtime(
 fn record(thread: &Thread, origin: Origin, action: &Action, real: &dyn Fn() -> Status) -> Status {
     let recorder = thread.recorder;
     let before = thread.within.replace(Within::Recording);
-    // Filled in place: returning it through `contain` would copy it on every launch.
-    let mut begun = None;
-    contain(|| {
-        begun = recorder.begin(thread, origin, action, None);
-        Some(())
-    });
+    let begun = contain(|| recorder.begin(thread, origin, action, None));
     let mut status = real();
     if let Some(begun) = &begun {
         status = contain(|| Some(recorder.end(thread, begun, action, status))).unwrap_or(status);

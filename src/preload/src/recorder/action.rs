@@ -1,4 +1,4 @@
-//! The hot path: what happens before and after each recorded call.
+//! What happens before and after each recorded call. `routine` has a short form for most launches.
 
 use std::ffi::CStr;
 use std::hint::select_unpredictable;

@@ -12,6 +12,8 @@ use crate::loader::stubs::thread_pointer;
 thread_local! {
     // One with a destructor would be dead in `atexit` handlers, which still call CUDA.
     static STATE: Cell<*mut Thread> = const { Cell::new(null_mut()) };
+    /// A destructor that calls CUDA after ours has run may be the thread's very last code.
+    static IS_ENDING: Cell<bool> = const { Cell::new(false) };
 }
 
 struct Seat {
@@ -33,12 +35,16 @@ fn seat_for(thread: usize) -> &'static Seat {
     &SEATS[(thread >> 12) % SEATS.len()]
 }
 
-#[inline(always)]
 pub fn get() -> *mut Thread {
+    STATE.get()
+}
+
+#[inline(always)]
+pub fn get_quickly() -> *mut Thread {
     #[cold]
     #[inline(never)]
     fn original() -> *mut Thread {
-        STATE.get()
+        get()
     }
     let thread = thread_pointer();
     let seat = seat_for(thread);
@@ -48,18 +54,29 @@ pub fn get() -> *mut Thread {
     }
 }
 
-/// Once for each `clear`, which must come before the thread ends.
 pub fn set(state: *mut Thread) {
+    // A thread that ended with no `clear` may have had this one's pointer.
+    leave_seat();
     STATE.set(state);
+}
+
+/// `clear` must follow before the thread ends, as a later thread may get the same pointer.
+pub fn take_seat() {
     let thread = thread_pointer();
     let seat = seat_for(thread);
-    if (seat.owner.compare_exchange(0, thread, Acquire, Relaxed)).is_ok() {
-        seat.state.store(state, Relaxed);
+    let is_free = seat.owner.load(Relaxed) == 0 && !IS_ENDING.get();
+    if is_free && (seat.owner.compare_exchange(0, thread, Acquire, Relaxed)).is_ok() {
+        seat.state.store(STATE.get(), Relaxed);
     }
 }
 
+/// As the thread ends.
 pub fn clear() {
-    STATE.set(null_mut());
+    IS_ENDING.set(true);
+    set(null_mut());
+}
+
+fn leave_seat() {
     let thread = thread_pointer();
     let seat = seat_for(thread);
     if seat.owner.load(Relaxed) == thread {

@@ -12,12 +12,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use cublame_recording::{Detail, Event, Kind, LaunchWriter, Mode, Particulars, Progress};
 
-use super::Recorder;
 use super::action::{Begun, Origin};
 use super::markers::{Lane, LaneState, Marking};
 use super::places::{Known, Request};
 use super::streams::{Stream, is_default};
 use super::thread::Thread;
+use super::{Recorder, current};
 use crate::abi::{Handle, SUCCESS, Status};
 use crate::driver::Capturing;
 use crate::guard::rarely;
@@ -117,6 +117,9 @@ impl Recorder {
     fn change_routine(&self, thread: &Thread, handle: Handle, routine: &mut Option<Routine>) {
         let interruptions = INTERRUPTIONS.load(Acquire);
         *routine = thread.keeping_errno(|| self.find_routine(thread, handle));
+        if routine.is_some() && thread.is_released_at_exit {
+            current::take_seat();
+        }
         (thread.calm.0).set(if routine.is_some() { interruptions } else { 0 });
     }
 

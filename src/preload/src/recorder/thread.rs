@@ -37,6 +37,7 @@ pub struct Thread {
     pub(super) routine: RefCell<Option<Routine>>,
     pub(super) clock: Clock,
     pub id: u32,
+    pub(super) is_released_at_exit: bool,
     pub(super) streams: RefCell<KnownStreams>,
     /// The polls since this thread last did anything else.
     pub(super) polls: RefCell<Vec<Event>>,
@@ -62,7 +63,8 @@ pub struct Outer {
 /// The reference must not leave the thread.
 #[inline(always)]
 pub fn current() -> Option<&'static Thread> {
-    match existing() {
+    // SAFETY: the pointer is cleared before the state is freed, on this same thread.
+    match unsafe { current::get().as_ref() } {
         Some(thread) => thread.recorder.is_recording().then_some(thread),
         None => contain(create),
     }
@@ -71,8 +73,8 @@ pub fn current() -> Option<&'static Thread> {
 /// This thread's state if it has any, whether or not it is still being recorded.
 #[inline(always)]
 pub fn existing() -> Option<&'static Thread> {
-    // SAFETY: the pointer is cleared before the state is freed, on this same thread.
-    unsafe { current::get().as_ref() }
+    // SAFETY: as in `current`.
+    unsafe { current::get_quickly().as_ref() }
 }
 
 /// As `current`, but only while this thread's launches are routine.
@@ -100,6 +102,7 @@ fn create() -> Option<&'static Thread> {
             kind: Kind::Other,
             host_function: 0,
         }),
+        is_released_at_exit: false,
         calm: Calm::default(),
         is_polling: Cell::new(false),
         python: python::interpreter(),
@@ -114,22 +117,21 @@ fn create() -> Option<&'static Thread> {
         trails: RefCell::default(),
         polls: RefCell::default(),
     }));
+    thread.is_released_at_exit = release_at_exit(thread);
     current::set(thread);
-    release_at_exit(thread);
     Some(thread)
 }
 
-fn release_at_exit(thread: *const Thread) {
+/// False if the process has no key to spare.
+fn release_at_exit(thread: *const Thread) -> bool {
     static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
     let key = KEY.get_or_init(|| {
         let mut key = 0;
         // SAFETY: the key is a live local, and the destructor takes what is stored below.
         Box::new((unsafe { libc::pthread_key_create(&mut key, Some(release)) } == 0).then_some(key))
     });
-    if let Some(key) = *key {
-        // SAFETY: the key was created above.
-        unsafe { libc::pthread_setspecific(key, thread.cast()) };
-    }
+    // SAFETY: the key was created above.
+    key.is_some_and(|key| unsafe { libc::pthread_setspecific(key, thread.cast()) } == 0)
 }
 
 unsafe extern "C" fn release(thread: *mut c_void) {

@@ -37,9 +37,10 @@ pub struct Interpreter {
     thread_states: ThreadStates,
 }
 
+static PYTHON: OnceBox<Python> = OnceBox::new();
+
 #[inline]
 pub fn get() -> &'static Python {
-    static PYTHON: OnceBox<Python> = OnceBox::new();
     PYTHON.get_or_init(|| Box::new(find().unwrap_or(Python::Absent)))
 }
 
@@ -331,6 +332,10 @@ fn lifetime_of(code: usize) -> &'static AtomicU32 {
 
 unsafe extern "C" fn free_code(code: usize) {
     lifetime_of(code).fetch_add(1, Relaxed);
+    // Every finalization frees code, even one whose `atexit` callbacks were cleared.
+    if let Some(Python::Known(interpreter)) = PYTHON.get() {
+        interpreter.thread_states.note_any_finalization();
+    }
     // SAFETY: this is the type's own deallocator, saved before ours was installed.
     unsafe {
         std::mem::transmute::<usize, unsafe extern "C" fn(usize)>(FREE_CODE.load(Acquire))(code)

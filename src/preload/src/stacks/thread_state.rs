@@ -49,6 +49,15 @@ impl ThreadStates {
         Some(states)
     }
 
+    /// To be called at some point of each finalization. A program may start Python again, which
+    /// hides that there was one.
+    pub fn note_any_finalization(&self) {
+        if self.finalizing.load(Relaxed) != 0 {
+            ask_from_now_on();
+            uncaught::forget_exit();
+        }
+    }
+
     /// 0 if the thread has none, or if finalization, which frees them, is near.
     #[inline(always)]
     pub fn own(&self) -> usize {

@@ -85,6 +85,10 @@ pub fn is_exiting_elsewhere() -> bool {
     exiting != 0 && exiting != unsafe { libc::pthread_self() }
 }
 
+pub fn forget_exit() {
+    EXITING_THREAD.store(0, Relaxed);
+}
+
 extern "C" fn register(_: usize) -> i32 {
     contain(|| {
         let api = API.get()?;
