@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.environment import CHECKOUT
+from harness.environment import CHECKOUT, PROGRAMS
 from harness.programs import WITH_DRIVER, planted, program
 
 
@@ -113,3 +113,11 @@ def test_it_runs_nothing_without_a_gpu_under_mps_or_out_of_time(
     table = gpu_check(python, "tagger", **keywords)
 
     assert list(table) == ["set-up"] and reason in table["set-up"][1]
+
+
+def test_every_program_with_a_kernels_bug_says_how_to_simulate_it():
+    buggy = [it for it in PROGRAMS.glob("*.py") if "  # culprit\n" in it.read_text()]
+
+    unplanted = {it.stem for it in buggy if "# simulate: " not in it.read_text()}
+
+    assert buggy and all(name.startswith(("host_", "job_")) for name in unplanted), unplanted

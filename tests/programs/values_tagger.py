@@ -1,5 +1,6 @@
 """A tagger whose evaluation branch looks fine-grained labels up in the coarse labels' table."""
 
+# simulate: indexSelectSmallIndex:2:710
 import torch
 from torch import nn
 
