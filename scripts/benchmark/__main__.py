@@ -116,16 +116,18 @@ def launch(bench: Bench) -> None:
         show("a launch, bare", one["bare"], "ns")
         show("own work per launch, trace", differences(one, "trace", "marked"), "ns")
         show("own work per launch, record", differences(one, "record", "bare"), "ns")
-        tails = take_turns(["trace"], 10, lambda name: workers[name].ask("tail"))
-        show("a whole launch at p99.9, trace", tails["trace"], "ns")
         for cores, label in [(ONE_CORE, "one core"), (ALL_CORES, f"{len(ALL_CORES)} cores")]:
 
-            def with_eight(name: str, cores: set[int] = cores) -> float:
-                return workers[name].ask("8", cores)
+            def with_threads(name: str, cores: set[int] = cores) -> float:
+                variant, threads = name.split()
+                return workers[variant].ask(threads, cores)
 
-            eight = take_turns(["bare", "record"], 30, with_eight)
-            own = differences(eight, "record", "bare")
-            show(f"own work per launch, record, 8 threads on {label}", own, "ns")
+            both = take_turns(["bare 1", "record 1", "bare 8", "record 8"], 100, with_threads)
+            alone = statistics.median(differences(both, "record 1", "bare 1"))
+            own = [it / alone for it in differences(both, "record 8", "bare 8")]
+            show(f"the same with 8 threads on {label}", own, "times", 2)
+        tails = take_turns(["trace"], 30, lambda name: workers[name].ask("tail"))
+        show("a whole launch at p99.9, trace", tails["trace"], "ns")
 
 
 def step(bench: Bench) -> None:
