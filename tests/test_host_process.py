@@ -284,7 +284,8 @@ def test_threads_whose_last_code_launches_are_told_apart(sim, keys):
         }}
         int main(void) {{
             pthread_key_t spare;
-            while ({int(keys == "exhausted")} && pthread_key_create(&spare, launch) == 0) key = spare;
+            while ({int(keys == "exhausted")} && pthread_key_create(&spare, launch) == 0)
+                key = spare;
             kernel = start_cuda(), cuDevicePrimaryCtxRetain(&context, 0);
             if (!key) pthread_key_create(&key, launch);
             for (int count = 0; count < 3; count++) {{
