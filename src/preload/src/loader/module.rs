@@ -24,6 +24,11 @@ pub struct Module {
     pub thread_local_bytes: usize,
 }
 
+pub fn file_name(path: &CStr) -> &[u8] {
+    let mut parts = path.to_bytes().rsplit(|&byte| byte == b'/');
+    parts.next().unwrap_or_default()
+}
+
 impl Module {
     /// `dl_iterate_phdr` would be quicker, but a child forked during it inherits a held lock.
     pub fn at(address: usize) -> Option<Self> {
@@ -99,11 +104,7 @@ impl Module {
     }
 
     pub fn file_name(&self) -> &[u8] {
-        self.path
-            .to_bytes()
-            .rsplit(|&byte| byte == b'/')
-            .next()
-            .unwrap_or_default()
+        file_name(&self.path)
     }
 
     /// Whether an address lies in this library itself.

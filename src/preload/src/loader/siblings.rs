@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString};
 
 use super::Scope;
 use super::attach::image;
+use super::module::file_name;
 use crate::stacks::native::between_forks;
 
 struct Library {
@@ -20,11 +21,6 @@ impl Library {
         };
         self.needed.iter().any(is_other)
     }
-}
-
-fn file_name(path: &CStr) -> &[u8] {
-    let mut parts = path.to_bytes().rsplit(|&byte| byte == b'/');
-    parts.next().unwrap_or_default()
 }
 
 /// A CUDA function in the scope that the library at `path` shares with those that need it.
