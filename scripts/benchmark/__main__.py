@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
-import json
 import os
 import random
 import statistics
@@ -15,26 +15,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Callable
 
+from .machine import TARGET, Machine, Variables
+
 HERE = Path(__file__).parent
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parents[1] / "target"))
-SETUP = json.loads((TARGET / "simulator/environment.json").read_text())
-TORCH = SETUP["torch"][SETUP["default_torch"]]
 ALL_CORES = os.sched_getaffinity(0)
 ONE_CORE = {max(ALL_CORES)}
-STARTS = 20
 OPTIMIZERS = ["default", "foreach=False"]
 
-Variables = Mapping[str, str]
 Samples = dict[str, list[float]]
 
 
 class Bench:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.bare = {**os.environ, "LD_LIBRARY_PATH": SETUP["simulator"], "OMP_NUM_THREADS": "1"}
+    def __init__(self, machine: Machine, folder: Path, sets: int) -> None:
+        self.machine, self.folder, self.sets = machine, folder, sets
+        self.bare = {**os.environ, **machine.variables, "OMP_NUM_THREADS": "1"}
 
     def recorded(self, mode: str, **settings: str) -> Variables:
-        library = str(Path(SETUP["built"], "libcublame.so"))
+        library = str(self.machine.library)
         chosen = {"LD_PRELOAD": library, "CUBLAME_DIR": str(self.folder), "CUBLAME_MODE": mode}
         return {**self.bare, **chosen, **settings}
 
@@ -100,11 +97,10 @@ def ratios(samples: Samples, name: str, base: str) -> list[float]:
 
 
 def launch(bench: Bench) -> None:
-    toolkit, library = Path(SETUP["toolkit"]), bench.folder / "launches.so"
-    build = [toolkit / "bin/nvcc", HERE / "launches.cu", "-O2", "-shared", "-Xcompiler=-fPIC"]
-    link = ["-cudart=none", f"-L{SETUP['simulator']}", "-l:libcudart.so.13", "-l:libcuda.so.1"]
-    subprocess.run([*map(str, build), *link, f"-L{toolkit}/lib", "-o", library], check=True)
-    command = [SETUP["pythons"]["3.11"], HERE / "launch_worker.py", library]
+    library = bench.folder / "launches.so"
+    build = [*bench.machine.nvcc, HERE / "launches.cu", "-O2", "-shared", "-Xcompiler=-fPIC"]
+    subprocess.run([*map(str, build), "-o", library], check=True)
+    command = [bench.machine.python, HERE / "launch_worker.py", library]
     variants = {
         "bare": (command, bench.bare),
         "marked": ([*command, "markers"], bench.bare),
@@ -131,12 +127,13 @@ def launch(bench: Bench) -> None:
 
 
 def step(bench: Bench) -> None:
-    command = [TORCH, HERE / "step_worker.py"]
+    command = [bench.machine.python, HERE / "step_worker.py"]
     close = {
         "bare": ([*command, "none"], bench.bare),
         "bare again": ([*command, "none"], bench.bare),
         "record": ([*command, "none"], bench.recorded("record")),
         "trace": ([*command, "none"], bench.recorded("trace")),
+        "trace, every 16": ([*command, "none"], bench.recorded("trace", CUBLAME_MARKER_EVERY="16")),
         "trace with --values": ([*command, "none"], bench.recorded("trace", CUBLAME_VALUES="1")),
     }
     distant = {
@@ -149,7 +146,7 @@ def step(bench: Bench) -> None:
     medians: dict[str, Samples] = {optimizer: {} for optimizer in OPTIMIZERS}
     order = random.Random(0)
     # Two equal processes can differ by a percent or two for life, so each is started many times.
-    for repeat in range(STARTS):
+    for repeat in range(bench.sets):
         variants = list((close | distant if repeat < 3 else close).items())
         with started(dict(order.sample(variants, len(variants)))) as workers:
             for optimizer in OPTIMIZERS:
@@ -181,19 +178,34 @@ def start(bench: Bench) -> None:
 
     empty = take_turns(list(variants), 300, timed("/bin/true"))
     show("added to a process without CUDA", differences(empty, "preloaded", "bare"), "ms", 2)
-    imports = take_turns(list(variants), 20, timed(TORCH, "-c", "import torch"))
+    imports = take_turns(list(variants), 20, timed(bench.machine.python, "-c", "import torch"))
     show("`import torch`", ratios(imports, "preloaded", "bare"), "times", 3)
 
 
-def main(chosen: Sequence[str]) -> None:
+def main() -> None:
     parts = {"launch": launch, "step": step, "start": start}
-    if unknown := set(chosen) - set(parts):
-        sys.exit(f"no benchmark {', '.join(unknown)}: choose from {', '.join(parts)}")
-    print("Host-side costs on a simulated GPU. A real marker's cost is not among them.\n")
+    parser = argparse.ArgumentParser(prog="bench", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; by default, all")
+    add("--gpu", action="store_true", help="use this machine's GPU, nvcc and python3")
+    add("--library", type=Path, default=TARGET / "release/libcublame.so")
+    add("--sets", type=int, default=20, help="how often the step's processes are started")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"no benchmark {', '.join(unknown)}: choose from {', '.join(parts)}")
+    if arguments.sets < 2:
+        parser.error("--sets: a spread needs at least 2")
+    library = arguments.library.resolve()
+    if not library.is_file():
+        parser.error(f"--library: no file {library}")
+    machine = Machine.real(library) if arguments.gpu else Machine.simulated(library)
+    print(f"{machine.description}\n")
     print("| Measured | Median | Quartiles |\n| --- | --- | --- |")
+    # Not in /tmp, which may be memory: writing the ring back to a disk is part of the cost.
+    TARGET.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TARGET) as folder:
-        for name in chosen or parts:
-            parts[name](Bench(Path(folder)))
+        for name in arguments.parts or parts:
+            parts[name](Bench(machine, Path(folder), arguments.sets))
 
 
-main(sys.argv[1:])
+main()
