@@ -13,7 +13,9 @@ import testtools
 from testenv import link
 
 NEWEST_GLIBC = (2, 28)
-EXPORTS = re.compile(r"(__)?cu(da)?[A-Z]\w+|cublame_\w+|dlsym|_exit|_ZN2at15sequence_number\w+")
+EXPORTS = re.compile(
+    r"(__)?cu(da)?[A-Z]\w+|cublame_\w+|dlsym|dlclose|_exit|_ZN2at15sequence_number\w+"
+)
 PROGRAM = Path(__file__).with_name("smoke.c")
 
 ATTACH = """

@@ -16,20 +16,38 @@ pub fn is_broken() -> bool {
     BROKEN.load(Relaxed)
 }
 
-/// Runs bookkeeping. A panic in it switches the library off, and `errno` is left as found.
+/// Runs bookkeeping. A panic in it switches the library off, `errno` is left as found, and the
+/// thread cannot be cancelled meanwhile.
 #[inline(always)]
 pub fn contain<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
     // SAFETY: returns this thread's errno, which lives as long as the thread.
     let errno = unsafe { libc::__errno_location() };
     // SAFETY: as above.
     let found = unsafe { errno.read() };
-    let result = catch(work);
+    let result = uncancelled(|| catch(work));
     // SAFETY: as above.
     unsafe { errno.write(found) };
     result
 }
 
-/// `contain` for work that leaves `errno` alone by itself.
+/// Our file I/O and sleeps are cancellation points that the program does not expect, and glibc
+/// aborts if the unwinding that follows meets `catch`.
+#[inline(always)]
+pub fn uncancelled<T>(work: impl FnOnce() -> T) -> T {
+    const PTHREAD_CANCEL_DISABLE: i32 = 1;
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: i32, before: *mut i32) -> i32;
+    }
+    let mut state = 0;
+    // SAFETY: the pointer is to a live local.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state) };
+    let result = work();
+    // SAFETY: as above, and the state is the one that glibc gave.
+    unsafe { pthread_setcancelstate(state, &mut state) };
+    result
+}
+
+/// `contain` for work that leaves `errno` alone by itself, and has no cancellation point.
 #[inline(always)]
 pub fn catch<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).ok().flatten()

@@ -1,5 +1,6 @@
 //! Finds the real function behind an exported hook: the one that its caller would have reached.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,14 +11,17 @@ use super::module::Module;
 use super::{Scope, siblings};
 use crate::abi::Status;
 use crate::guard;
-use crate::hooks::Hook;
+use crate::hooks::{self, Hook};
+
+/// Generated code belongs to no module, so its page stands in for one.
+const PAGE_BYTES: usize = 0x1000;
 
 /// Where one hook's calls from one module go. A process can hold two majors of the runtime, so
 /// that depends on the caller. The stubs read the first three fields.
 #[repr(C)]
 pub struct Binding {
     start: AtomicUsize,
-    /// Written last, and 0 until then.
+    /// Written last. It is 0 until then, and once the module is unloaded.
     length: AtomicUsize,
     target: AtomicUsize,
     next: OnceBox<Binding>,
@@ -38,8 +42,13 @@ impl Binding {
         address.wrapping_sub(self.start.load(Relaxed)) < length
     }
 
-    /// False if it is taken.
+    /// False if it is taken. A stub may be halfway through reading it, so one that was emptied
+    /// serves again only for the same start and target.
     fn fill(&self, span: &Range<usize>, target: usize) -> bool {
+        if (self.start.load(Relaxed), self.target.load(Relaxed)) == (span.start, target) {
+            self.length.store(span.len(), Release);
+            return true;
+        }
         let claimed = self
             .target
             .compare_exchange(0, target, Relaxed, Relaxed)
@@ -52,15 +61,30 @@ impl Binding {
     }
 }
 
-/// Where the exported symbol of `hook` jumps.
-pub extern "C" fn target(hook: &'static Hook, return_address: usize) -> usize {
+fn bindings(hook: &Hook) -> impl Iterator<Item = &Binding> {
     let [first, second] = &hook.bindings;
     let later = std::iter::successors(Some(second), |binding| binding.next.get());
-    match [first]
-        .into_iter()
-        .chain(later)
-        .find(|binding| binding.covers(return_address))
-    {
+    [first].into_iter().chain(later)
+}
+
+/// Empties the bindings of modules that are gone, and says whether there were any.
+pub fn forget_unloaded() -> bool {
+    let mut is_loaded = BTreeMap::new();
+    let of_modules = (hooks::all().flat_map(bindings))
+        .filter(|binding| binding.length.load(Acquire) > PAGE_BYTES);
+    for binding in of_modules {
+        let start = binding.start.load(Relaxed);
+        let ask = || Module::at(start).is_some_and(|module| module.span.start == start);
+        if !*is_loaded.entry(start).or_insert_with(ask) {
+            binding.length.store(0, Release);
+        }
+    }
+    is_loaded.into_values().any(|is_loaded| !is_loaded)
+}
+
+/// Where the exported symbol of `hook` jumps.
+pub extern "C" fn target(hook: &'static Hook, return_address: usize) -> usize {
+    match bindings(hook).find(|binding| binding.covers(return_address)) {
         Some(binding) => binding.target.load(Relaxed),
         None => guard::contain(|| bind(hook, return_address))
             .unwrap_or(nothing_behind as *const () as usize),
@@ -79,9 +103,8 @@ fn bind(hook: &'static Hook, return_address: usize) -> Option<usize> {
     let real = in_scope_of(hook, module.as_ref()).or_else(|| anywhere(hook))?;
     keep_loaded(real);
     let target = hook.wrap(real);
-    // Generated code belongs to no module; its page stands in for one.
-    let page = return_address & !0xfff;
-    let span = module.map_or(page..page + 0x1000, |module| module.span);
+    let page = return_address & !(PAGE_BYTES - 1);
+    let span = module.map_or(page..page + PAGE_BYTES, |module| module.span);
     if !hook.bindings[0].fill(&span, target) {
         let mut binding = &hook.bindings[1];
         while !binding.fill(&span, target) {

@@ -3,6 +3,7 @@
 //! `libloading` cannot serve here: it would call the `dlsym` that this library replaces.
 
 pub mod attach;
+mod dlclose;
 pub mod dlsym;
 pub mod exports;
 pub mod module;
@@ -49,7 +50,7 @@ impl Scope {
 
     pub fn close(self) {
         // SAFETY: only called on a handle from `loaded`, whose count this gives back.
-        unsafe { libc::dlclose(self.0 as *mut c_void) };
+        unsafe { dlclose::close(self.0 as *mut c_void) };
     }
 
     /// Looks a symbol up for the program, and leaves `dlerror` as `dlsym` does.

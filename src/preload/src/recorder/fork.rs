@@ -14,7 +14,7 @@ use super::action::Origin;
 use super::thread::{self, Thread, Within};
 use super::{Recorder, lifecycle};
 use crate::abi::SUCCESS;
-use crate::guard::{contain, write_all};
+use crate::guard::{contain, uncancelled, write_all};
 use crate::hooks::call::{Action, Subject};
 use crate::loader::Scope;
 use crate::stacks::{native, thread_state};
@@ -208,12 +208,14 @@ extern "C" fn _exit(status: i32) -> ! {
     let words = unsafe { LAST_WORDS.load(Acquire).as_ref() };
     // A child of `vfork` shares this memory, and has another id.
     if let Some(words) = words.filter(|words| status != 0 && words.pid == std::process::id()) {
-        if let Some(file) = &words.file {
-            save(file, &words.text);
-        }
-        if words.print {
-            write_all(libc::STDERR_FILENO, words.text.as_bytes());
-        }
+        uncancelled(|| {
+            if let Some(file) = &words.file {
+                save(file, &words.text);
+            }
+            if words.print {
+                write_all(libc::STDERR_FILENO, words.text.as_bytes());
+            }
+        });
     }
     match REAL_EXIT.load(Relaxed) {
         0 => loop {

@@ -16,7 +16,7 @@ use cublame_recording::{Mode, Process};
 use once_cell::race::{OnceBool, OnceBox};
 
 use super::storage::Storage;
-use super::{Recorder, fork};
+use super::{Recorder, exclusive, fork};
 use crate::guard::{self, contain};
 use crate::stacks::{autograd, python, uncaught};
 
@@ -96,7 +96,9 @@ pub fn running() -> Option<&'static Recorder> {
 
 /// The recorder, started if this is the first CUDA call.
 pub fn recorder() -> Option<&'static Recorder> {
-    if existing().is_none() && !GAVE_UP.load(Acquire) && !guard::is_broken() {
+    let is_pending = || existing().is_none() && !GAVE_UP.load(Acquire) && !guard::is_broken();
+    if is_pending() && !exclusive::is_held_here() {
+        let _hold = exclusive::Hold::begin();
         // These use the loader, whose lock a thread that waits below may hold.
         on_load();
         let (python, package_folder) = (python::get(), autograd::package_folder());
@@ -112,7 +114,7 @@ pub fn recorder() -> Option<&'static Recorder> {
                 recorder.compact_workers();
             }
         }
-        while existing().is_none() && !GAVE_UP.load(Acquire) && !guard::is_broken() {
+        while is_pending() {
             std::thread::yield_now();
         }
     }

@@ -5,6 +5,7 @@ mod cache;
 mod clock;
 mod current;
 mod eviction;
+mod exclusive;
 mod fork;
 mod graphs;
 pub mod lifecycle;
@@ -21,9 +22,9 @@ pub mod thread;
 mod values;
 mod wait;
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cublame_recording::settings::Settings;
 use cublame_recording::{
@@ -118,8 +119,8 @@ impl Recorder {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> exclusive::Locked<'_, Shared> {
+        exclusive::lock(&self.shared)
     }
 
     /// `None` until the program has loaded the driver.

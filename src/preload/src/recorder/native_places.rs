@@ -9,6 +9,7 @@ use cublame_recording::hash::mix;
 use super::places::{Known, Request};
 use super::thread::Thread;
 use super::{Recorder, names};
+use crate::guard::uncancelled;
 use crate::stacks::autograd::Node;
 use crate::stacks::native::{self, Modules};
 
@@ -74,7 +75,7 @@ impl Recorder {
             key = mix(key, address);
         }
 
-        let returns = native::unwind();
+        let returns = uncancelled(native::unwind);
         let mut steps = Vec::new();
         (key, slot) = (first_key, anchor);
         for frame in returns.iter().filter(|frame| frame.slot > anchor) {
@@ -85,7 +86,7 @@ impl Recorder {
             steps.push((key, step as u64));
             (key, slot) = (mix(key, frame.address as u64), frame.slot);
         }
-        self.store_place(&steps, key, request, node, self.native_frames(&returns))
+        uncancelled(|| self.store_place(&steps, key, request, node, self.native_frames(&returns)))
     }
 
     pub(super) fn native_frames(&self, returns: &[native::Return]) -> Vec<Frame> {

@@ -11,7 +11,7 @@ use cublame_recording::folder::{self, Files};
 use cublame_recording::turn::Turn;
 use cublame_recording::{Ending, Event, Process, Recording};
 
-use super::{Recorder, fork, lifecycle, routine};
+use super::{Recorder, exclusive, fork, lifecycle, routine};
 use crate::abi::{NOT_INITIALIZED, Status};
 use crate::driver::ask;
 use crate::guard::{self, without_signal};
@@ -26,6 +26,9 @@ const REPORT_TIME: Duration = Duration::from_secs(10);
 impl Recorder {
     #[inline]
     pub fn is_recording(&self) -> bool {
+        if exclusive::is_held_here() {
+            return false;
+        }
         let phase = self.phase.load(Acquire);
         if phase == REPORTING {
             self.await_report();
@@ -40,7 +43,7 @@ impl Recorder {
             if start.elapsed() > REPORT_TIME {
                 self.phase.store(STOPPED, Release);
             }
-            std::thread::sleep(Duration::from_millis(1));
+            guard::uncancelled(|| std::thread::sleep(Duration::from_millis(1)));
         }
     }
 
@@ -95,6 +98,12 @@ impl Recorder {
     }
 
     pub(super) fn exit(&self, status: i32) {
+        if exclusive::is_held_here() {
+            // The lock will never be released, so other threads must keep away from it too.
+            self.exit_immediately(status as u8);
+            self.phase.store(STOPPED, Release);
+            return routine::interrupt();
+        }
         let claim = || {
             self.phase
                 .compare_exchange(RECORDING, REPORTING, AcqRel, Acquire)

@@ -14,7 +14,7 @@ use super::thread::Thread;
 use super::values::signature::Signature;
 use super::{Recorder, Shared, names};
 use crate::abi::Handle;
-use crate::guard::{contain, rarely};
+use crate::guard::{contain, rarely, uncancelled};
 use crate::hooks::api_name;
 use crate::stacks::autograd::Node;
 use crate::stacks::native::{self, Modules};
@@ -131,7 +131,7 @@ impl Recorder {
         thread.keeping_errno(|| match self.places.get(key).map(Known) {
             Some(known) if known.is_place() => known,
             Some(_) => self.native_place(thread, key, request, node()),
-            None => self.first_sight(thread, key, request, node()),
+            None => uncancelled(|| self.first_sight(thread, key, request, node())),
         })
     }
 

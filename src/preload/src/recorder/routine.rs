@@ -20,7 +20,7 @@ use super::thread::Thread;
 use super::{Recorder, current};
 use crate::abi::{Handle, SUCCESS, Status};
 use crate::driver::Capturing;
-use crate::guard::rarely;
+use crate::guard::{contain, rarely};
 use crate::hooks::call::{Action, Launch};
 use crate::loader::attach::late;
 
@@ -116,7 +116,7 @@ impl Recorder {
     #[inline(never)]
     fn change_routine(&self, thread: &Thread, handle: Handle, routine: &mut Option<Routine>) {
         let interruptions = INTERRUPTIONS.load(Acquire);
-        *routine = thread.keeping_errno(|| self.find_routine(thread, handle));
+        *routine = contain(|| self.find_routine(thread, handle));
         if routine.is_some() && thread.is_released_at_exit {
             current::take_seat();
         }

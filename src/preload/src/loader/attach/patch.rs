@@ -33,7 +33,7 @@ static PATCHED: AtomicUsize = AtomicUsize::new(0);
 pub fn begin(ours: Scope) -> Option<()> {
     let names = hooks::all()
         .map(|hook| (hook.symbol, hook.layer == Layer::Torch))
-        .chain([(c"dlsym", false), (c"_exit", false)]);
+        .chain([(c"dlsym", false), (c"dlclose", false), (c"_exit", false)]);
     let mut exports: HashMap<_, _> = names
         .map(|(name, replaces_own)| {
             let address = ours
