@@ -74,12 +74,18 @@ pub fn forget_unloaded() -> bool {
         .filter(|binding| binding.length.load(Acquire) > PAGE_BYTES);
     for binding in of_modules {
         let start = binding.start.load(Relaxed);
-        let ask = || Module::at(start).is_some_and(|module| module.span.start == start);
-        if !*is_loaded.entry(start).or_insert_with(ask) {
+        if !*is_loaded.entry(start).or_insert_with(|| is_mapped(start)) {
             binding.length.store(0, Release);
         }
     }
     is_loaded.into_values().any(|is_loaded| !is_loaded)
+}
+
+/// Asking the loader would search each module's symbols, which for PyTorch takes a millisecond.
+fn is_mapped(page: usize) -> bool {
+    // SAFETY: mincore accepts any address, and writes one byte for one page.
+    let status = unsafe { libc::mincore(page as *mut _, 1, &mut 0) };
+    status == 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM)
 }
 
 /// Where the exported symbol of `hook` jumps.
