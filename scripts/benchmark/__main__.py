@@ -122,8 +122,9 @@ def launch(bench: Bench) -> None:
             alone = statistics.median(differences(both, "record 1", "bare 1"))
             own = [it / alone for it in differences(both, "record 8", "bare 8")]
             show(f"the same with 8 threads on {label}", own, "times", 2)
-        tails = take_turns(["trace"], 30, lambda name: workers[name].ask("tail"))
-        show("a whole launch at p99.9, trace", tails["trace"], "ns")
+        tails = take_turns(["bare", "trace"], 30, lambda name: workers[name].ask("tail"))
+        for name, values in tails.items():
+            show(f"a whole launch at p99.9, {name}", values, "ns")
 
 
 def step(bench: Bench) -> None:
