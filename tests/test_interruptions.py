@@ -103,7 +103,9 @@ def test_a_signal_handler_may_exit_wherever_it_interrupts_the_library(sim):
 
 def test_a_library_at_an_unloaded_ones_address_reaches_its_own_runtime(sim):
     """A program that has a back end for each CUDA tries them in turn."""
-    plugin = sim.write("plugin.c", "int cudaGetLastError(); int ask() { return -cudaGetLastError(); }")
+    plugin = sim.write(
+        "plugin.c", "int cudaGetLastError(); int ask() { return -cudaGetLastError(); }"
+    )
     files = []
     for major in (12, 13):
         own = runtime(sim, major, f"int cudaGetLastError() {{ return {major}; }}")
