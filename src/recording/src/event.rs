@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use crate::hash;
 use crate::launches::Particulars;
 use crate::tables::Ref;
+use crate::{Watermarks, prefetch};
 
 pub(crate) const EVENT_WORDS: usize = 12;
 /// The two words that are written again after an event is published, and so have no checksum.
@@ -195,6 +196,22 @@ impl Outcome {
         (outcome.encode() == word).then_some(outcome)
     }
 }
+
+/// The encoded outcome of a call that succeeded while no other began.
+const fn alone(progress: Progress) -> u64 {
+    Outcome {
+        status: 0,
+        progress,
+        overlapped: 0,
+    }
+    .encode()
+}
+
+/// That of work, without a marker and with one.
+pub(crate) const QUEUED_ALONE: [u64; 2] = [
+    alone(Progress::queued(false)),
+    alone(Progress::queued(true)),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -524,19 +541,24 @@ impl<'a> Entry<'a> {
         Event::decode(self.words()?)
     }
 
-    /// Into the processor's nearest cache if `SOON`, and else the next. The ring exceeds both.
+    /// True only if this event is no landmark and needs no keeping: its call succeeded while no
+    /// other began, and the host has seen any work of it end.
+    #[inline(always)]
+    pub fn is_plainly_over(self, watermarks: &Watermarks<'_>) -> bool {
+        let [first, kinds, owners, outcome] =
+            [0, 3, 4, OUTCOME_WORD].map(|index| self.0[index].load(Relaxed));
+        let is_landmark = Flags((kinds >> 8) as u8).has(Flags::LANDMARK);
+        let is_work = (outcome == QUEUED_ALONE[0]) | (outcome == QUEUED_ALONE[1]);
+        let is_no_work = outcome == const { alone(Progress::RETURNED) };
+        let [stream, context] = [owners, owners >> 32].map(|it| watermarks.cleared(it as u32));
+        let returned = first & SEQ_MASK;
+        !is_landmark & (is_no_work | is_work & (returned <= stream.max(context)))
+    }
+
+    /// The ring exceeds the processor's two nearest caches.
     #[inline(always)]
     pub fn prefetch<const SOON: bool>(self) {
-        #[cfg(target_arch = "x86_64")]
-        for word in [&self.0[0], &self.0[EVENT_WORDS - 1]] {
-            use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-            // SAFETY: a prefetch reads nothing that the program can see, and never faults.
-            unsafe {
-                match SOON {
-                    true => _mm_prefetch::<_MM_HINT_T0>(word.as_ptr().cast()),
-                    false => _mm_prefetch::<_MM_HINT_T1>(word.as_ptr().cast()),
-                }
-            }
-        }
+        prefetch::<SOON>(&self.0[0]);
+        prefetch::<SOON>(&self.0[EVENT_WORDS - 1]);
     }
 }

@@ -10,6 +10,13 @@ pub const fn mix(state: u64, word: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
+/// Folds two words into a running hash, for the price of one. It is for keys in memory.
+#[inline(always)]
+pub const fn mix_pair(state: u64, first: u64, second: u64) -> u64 {
+    let product = (state ^ first ^ SPREAD) as u128 * (second ^ ODD) as u128;
+    product as u64 ^ (product >> 64) as u64
+}
+
 /// Like `mix`, but the costly part does not wait for `state`, so a long run of words overlaps.
 #[inline(always)]
 pub fn chain(state: u64, word: u64) -> u64 {
@@ -27,4 +34,21 @@ pub(crate) fn words_of(bytes: &[u8]) -> impl Iterator<Item = u64> + '_ {
         word[..chunk.len()].copy_from_slice(chunk);
         u64::from_le_bytes(word)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn nearby_addresses_and_positions_give_different_pairs() {
+        let pairs =
+            || (0..24).flat_map(|code| (0..24).map(move |at| (0x7f00 << 32 | code << 6, at)));
+        let one = || pairs().map(|(code, position)| mix_pair(0, code, position));
+        let two = one().flat_map(|inner| pairs().map(move |(code, at)| mix_pair(inner, code, at)));
+        let hashes: Vec<u64> = one().chain(two).collect();
+        assert_eq!(HashSet::<_>::from_iter(&hashes).len(), hashes.len());
+    }
 }

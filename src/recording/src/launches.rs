@@ -4,11 +4,13 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 
-use crate::event::{EVENT_WORDS, Entry, OUTCOME_WORD, Outcome, Progress, Template};
+use crate::event::{EVENT_WORDS, Entry, OUTCOME_WORD, QUEUED_ALONE, Template};
 use crate::layout::{Geometry, Sections, header};
-use crate::{Event, Ref, Shape};
+use crate::ring::has_room;
+use crate::{Event, Ref, Shape, Watermarks, prefetch};
 
 const EVENTS: usize = Geometry::STANDARD.events;
+const LANES: usize = Geometry::STANDARD.lanes;
 /// Far enough that an entry has arrived when the recorder checks whether it may be overwritten.
 const PREFETCH_DISTANCE: u64 = 144;
 
@@ -16,6 +18,7 @@ const PREFETCH_DISTANCE: u64 = 144;
 pub struct LaunchWriter<'a> {
     count: &'a AtomicU64,
     entries: &'a [[AtomicU64; EVENT_WORDS]; EVENTS],
+    cleared: &'a [AtomicU64; LANES],
     template: Template,
 }
 
@@ -37,6 +40,7 @@ impl<'a> LaunchWriter<'a> {
         Some(Self {
             count: sections.header.get(header::NEXT_SEQ)?,
             entries: sections.events.as_chunks().0.try_into().ok()?,
+            cleared: sections.cleared.try_into().ok()?,
             template: Template::of(model),
         })
     }
@@ -46,10 +50,24 @@ impl<'a> LaunchWriter<'a> {
         Entry(&self.entries[seq as usize % EVENTS])
     }
 
-    /// Asks for an entry that is about to be written.
+    /// Asks for all that writing this entry will touch.
     #[inline(always)]
     pub fn prefetch(&self, seq: u64) {
         self.entry(seq).prefetch::<true>();
+        prefetch::<true>(self.count);
+        prefetch::<true>(self.cleared);
+    }
+
+    /// Asks for an entry that the recorder is to check with the next batch.
+    #[inline(always)]
+    pub fn prefetch_far(&self, seq: u64) {
+        self.entry(seq + PREFETCH_DISTANCE).prefetch::<false>();
+    }
+
+    /// As `Ring::has_room_for`.
+    #[inline(always)]
+    pub fn has_room_for(&self, seq: u64) -> bool {
+        has_room(self.entry(seq), seq, &Watermarks::of_waits(self.cleared))
     }
 
     /// As `Ring::claim`.
@@ -62,8 +80,7 @@ impl<'a> LaunchWriter<'a> {
     #[inline(always)]
     pub fn write(&self, launch: &Particulars) {
         self.entry(launch.seq).publish(self.template.fill(launch));
-        self.entry(launch.seq + PREFETCH_DISTANCE)
-            .prefetch::<false>();
+        self.entry(launch.seq + 1).prefetch::<false>();
     }
 
     /// Stores that the launch was queued. False, with nothing stored, if another call has begun
@@ -71,18 +88,10 @@ impl<'a> LaunchWriter<'a> {
     #[inline(always)]
     #[must_use]
     pub fn succeed(&self, seq: u64, is_marked: bool) -> bool {
-        const fn word(is_marked: bool) -> u64 {
-            Outcome {
-                status: 0,
-                progress: Progress::queued(is_marked),
-                overlapped: 0,
-            }
-            .encode()
-        }
         let is_alone = self.count.load(SeqCst) == seq + 1;
         if is_alone {
-            let words = const { [word(false), word(true)] };
-            let word = std::hint::select_unpredictable(is_marked, words[1], words[0]);
+            let [unmarked, marked] = QUEUED_ALONE;
+            let word = std::hint::select_unpredictable(is_marked, marked, unmarked);
             self.entry(seq).0[OUTCOME_WORD].store(word, Release);
         }
         is_alone
@@ -92,7 +101,7 @@ impl<'a> LaunchWriter<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Detail, Flags, Kind, Marker, Ring, hash};
+    use crate::{Detail, Flags, Kind, Marker, Progress, Ring, hash};
 
     #[test]
     fn a_launch_reads_back_as_the_event_that_the_ring_would_have_written() {

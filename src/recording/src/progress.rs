@@ -24,6 +24,16 @@ impl<'a> Watermarks<'a> {
         }
     }
 
+    /// With no markers, and a size that the compiler knows.
+    #[inline(always)]
+    pub(crate) fn of_waits<const LANES: usize>(cleared: &'a [AtomicU64; LANES]) -> Self {
+        Self {
+            landed: &[],
+            cleared,
+            lanes: LANES,
+        }
+    }
+
     /// The value is stored with its complement, so that damage cannot pass for progress.
     pub fn set_landed(&self, lane: u16, number: u32) {
         if let Some(slot) = self.landed.get(usize::from(lane)) {
@@ -46,18 +56,17 @@ impl<'a> Watermarks<'a> {
         }
     }
 
-    fn cleared(&self, owner: u32) -> u64 {
+    #[inline(always)]
+    pub(crate) fn cleared(&self, owner: u32) -> u64 {
         let word = self
             .cleared
             .get(owner as usize % self.lanes)
             .map_or(0, |slot| slot.load(Relaxed));
-        if owner != 0 && word >> COUNT_BITS == self.tag(owner) {
-            word & ((1 << COUNT_BITS) - 1)
-        } else {
-            0
-        }
+        let is_own = (owner != 0) & (word >> COUNT_BITS == self.tag(owner));
+        std::hint::select_unpredictable(is_own, word & ((1 << COUNT_BITS) - 1), 0)
     }
 
+    #[inline(always)]
     fn tag(&self, owner: u32) -> u64 {
         (owner as usize / self.lanes) as u64 & 0xffff
     }

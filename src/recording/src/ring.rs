@@ -6,7 +6,15 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::event::{EVENT_WORDS, Entry, Event, LATE_WORD, OUTCOME_WORD, Outcome, Progress};
 use crate::layout::{GAP_EVENTS, Sections, header};
+use crate::progress::Watermarks;
 use crate::tables::Ref;
+
+const STRETCH_EVENTS: usize = 4096;
+
+#[inline(always)]
+pub(crate) fn has_room(entry: Entry<'_>, seq: u64, watermarks: &Watermarks<'_>) -> bool {
+    entry.is_plainly_over(watermarks) & !seq.is_multiple_of(STRETCH_EVENTS as u64)
+}
 
 #[derive(Clone, Copy)]
 pub struct Ring<'a>(Sections<'a>);
@@ -54,6 +62,13 @@ impl<'a> Ring<'a> {
         self.0.header[header::NEXT_SEQ].fetch_add(1, SeqCst)
     }
 
+    /// True only if this event starts no stretch, and the one whose entry it takes need not be
+    /// kept. That is nearly always so in a program that waits for its GPU now and then.
+    #[inline(always)]
+    pub fn has_room_for(&self, seq: u64) -> bool {
+        has_room(self.entry(seq), seq, &Watermarks::new(&self.0))
+    }
+
     /// The older event whose entry this one takes.
     pub fn overwritten_by(&self, seq: u64) -> Option<Event> {
         self.get(seq.checked_sub(self.0.geometry.events as u64)?)
@@ -73,7 +88,7 @@ impl<'a> Ring<'a> {
 
     /// `stretch_at` for work that is too slow for even one event in a thousand.
     pub fn stretch_starting_at(&self, seq: u64) -> Option<(Range<u64>, &'a [AtomicU64])> {
-        self.stretch_at(seq, 4096)
+        self.stretch_at(seq, STRETCH_EVENTS)
     }
 
     /// The numbers and entries that come next, once in every `length` events.
@@ -224,7 +239,54 @@ impl<'a> Keeper<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Geometry, Kind};
+    use crate::{Flags, Geometry, Kind, LaunchWriter, hash};
+
+    #[test]
+    fn there_is_room_only_over_an_event_that_is_over_and_no_landmark() {
+        let geometry = Geometry::STANDARD;
+        let words: Vec<_> = (0..geometry.words()).map(|_| AtomicU64::new(0)).collect();
+        let sections = Sections::format(&words, geometry);
+        let (ring, watermarks) = (Ring::new(sections), Watermarks::new(&sections));
+        let writer = LaunchWriter::new(&sections, &Event::new(Kind::Launch)).unwrap();
+        let mut state = 0;
+        let mut below = |limit: usize| {
+            state = hash::mix(state, 1);
+            (state >> 20) as usize % limit
+        };
+        let (unmarked, marked) = (Progress::queued(false), Progress::queued(true));
+        let mut rooms = 0;
+        for seq in 1..20_000 {
+            let later = seq + geometry.events as u64;
+            assert!(!ring.has_room_for(later), "an empty entry tells nothing");
+            // Owners that share a slot must not clear each other.
+            let owners = [1, 2, 3, 1 + geometry.lanes as u32];
+            let event = Event {
+                seq,
+                flags: Flags::LEGACY_STREAM.with(Flags::LANDMARK, below(4) == 0),
+                stream: owners[below(4)],
+                context: owners[below(4)],
+                outcome: Outcome {
+                    status: 0,
+                    progress: [Progress::default(), Progress::RETURNED, unmarked, marked][below(4)],
+                    overlapped: [0, 0, 2][below(3)],
+                },
+                ..Event::new(Kind::Launch)
+            };
+            ring.write(&event);
+            watermarks.clear(owners[below(4)], seq + below(3) as u64);
+
+            let is_over = event.has(Progress::RETURNED)
+                && (!event.has(Progress::QUEUED) || watermarks.synchronized(&event));
+            let has_room = is_over
+                && !event.flags.has(Flags::LANDMARK)
+                && event.outcome.overlapped == 0
+                && ring.stretch_starting_at(later).is_none();
+            assert_eq!(ring.has_room_for(later), has_room, "{event:?}");
+            assert_eq!(writer.has_room_for(later), has_room, "{event:?}");
+            rooms += usize::from(has_room && event.has(Progress::QUEUED));
+        }
+        assert!(rooms > 100);
+    }
 
     #[test]
     fn a_call_under_way_has_not_returned_by_the_count_that_a_poll_took() {

@@ -12,7 +12,9 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::loader::exports::Binding;
+use once_cell::race::OnceBox;
+
+use crate::loader::exports::{Binding, Caller};
 use crate::recorder::lifecycle;
 use crate::stacks::autograd;
 
@@ -39,16 +41,17 @@ impl Layer {
 
 #[repr(C, align(64))]
 pub struct Hook {
-    /// First, where the exported stub looks for them.
-    pub bindings: [Binding; 2],
-    pub symbol: &'static CStr,
+    /// First, where the exported stub looks. What each call reads follows on the same cache line.
+    pub callers: [Caller; 2],
     pub layer: Layer,
     /// For this function, stream 0 is the thread's own and not the legacy stream.
     pub per_thread_stream: bool,
     /// This runtime function was seen to queue work without passing a driver wrapper.
     pub stands_in: AtomicBool,
-    wrappers: fn() -> [usize; WRAPPERS],
     reals: [AtomicUsize; WRAPPERS],
+    pub symbol: &'static CStr,
+    wrappers: fn() -> [usize; WRAPPERS],
+    pub bindings: OnceBox<Binding>,
 }
 
 impl Hook {
@@ -67,7 +70,8 @@ impl Hook {
             stands_in: AtomicBool::new(false),
             wrappers,
             reals: [const { AtomicUsize::new(0) }; WRAPPERS],
-            bindings: [const { Binding::empty() }; 2],
+            callers: [const { Caller::none() }; 2],
+            bindings: OnceBox::new(),
         }
     }
 
@@ -92,6 +96,10 @@ impl Hook {
     #[inline(always)]
     pub fn real(&self, slot: usize) -> usize {
         self.reals[slot].load(Acquire)
+    }
+
+    pub fn first_wrapper(&self) -> usize {
+        (self.wrappers)()[0]
     }
 
     pub fn first_real(&self) -> Option<usize> {
@@ -124,9 +132,10 @@ pub fn named(symbol: &CStr) -> Option<&'static Hook> {
 /// Defines `HOOK`, its exported symbol and its wrappers, for a `forward` that is generic over the
 /// slot of the real function.
 macro_rules! hook {
-    ($symbol:expr, $layer:expr, $section:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {
+    ($symbol:ident, $layer:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {
+        #[unsafe(link_section = $crate::hooks::hot::data_section_of!($symbol))]
         pub static HOOK: $crate::hooks::Hook =
-            $crate::hooks::Hook::new(concat!($symbol, "\0"), $layer, || {
+            $crate::hooks::Hook::new(concat!(stringify!($symbol), "\0"), $layer, || {
                 [
                     wrapper as *const (),
                     spare_wrapper::<1> as *const (),
@@ -134,9 +143,9 @@ macro_rules! hook {
                 ]
                 .map(|wrapper| wrapper as usize)
             });
-        $crate::loader::stubs::export_stub!($symbol, HOOK, $section);
+        $crate::loader::stubs::export_stub!($symbol, HOOK, wrapper);
 
-        #[unsafe(link_section = $section)]
+        #[unsafe(link_section = $crate::hooks::hot::section_of!($symbol))]
         unsafe extern "C" fn wrapper($($argument: $type),*) -> $result {
             // SAFETY: a wrapper is handed out only once its slot holds the function.
             unsafe { forward::<0>($($argument),*) }
@@ -168,7 +177,7 @@ macro_rules! row {
         mod $symbol {
             use super::*;
 
-            $crate::hooks::hook!(stringify!($symbol), $layer, $crate::hooks::hot::section_of!($symbol), ($($argument: $type),*) -> Status);
+            $crate::hooks::hook!($symbol, $layer, ($($argument: $type),*) -> Status);
 
             #[allow(unused_unsafe)]
             #[inline(always)]

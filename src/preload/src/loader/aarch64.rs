@@ -14,10 +14,10 @@ pub const JUMP_SLOT: u32 = 1026;
 
 /// Defines `export`, the exported symbol of a hook.
 macro_rules! export_stub {
-    ($symbol:expr, $hook:path, $section:expr) => {
+    ($symbol:ident, $hook:path, $wrapper:path) => {
         #[unsafe(naked)]
-        #[unsafe(export_name = $symbol)]
-        #[unsafe(link_section = $section)]
+        #[unsafe(export_name = stringify!($symbol))]
+        #[unsafe(link_section = $crate::hooks::hot::section_of!($symbol))]
         unsafe extern "C" fn export() {
             std::arch::naked_asm!(
                 "adrp x9, {hook}",

@@ -16,24 +16,19 @@ use crate::hooks::{self, Hook};
 /// Generated code belongs to no module, so its page stands in for one.
 const PAGE_BYTES: usize = 0x1000;
 
-/// Where one hook's calls from one module go. A process can hold two majors of the runtime, so
-/// that depends on the caller. The stubs read the first three fields.
+/// The addresses of a module that calls a hook. The stubs read both fields.
 #[repr(C)]
-pub struct Binding {
+pub struct Caller {
     start: AtomicUsize,
     /// Written last. It is 0 until then, and once the module is unloaded.
     length: AtomicUsize,
-    target: AtomicUsize,
-    next: OnceBox<Binding>,
 }
 
-impl Binding {
-    pub const fn empty() -> Self {
+impl Caller {
+    pub const fn none() -> Self {
         Self {
             start: AtomicUsize::new(0),
             length: AtomicUsize::new(0),
-            target: AtomicUsize::new(0),
-            next: OnceBox::new(),
         }
     }
 
@@ -43,39 +38,41 @@ impl Binding {
     }
 
     /// False if it is taken. A stub may be halfway through reading it, so one that was emptied
-    /// serves again only for the same start and target.
-    fn fill(&self, span: &Range<usize>, target: usize) -> bool {
-        if (self.start.load(Relaxed), self.target.load(Relaxed)) == (span.start, target) {
-            self.length.store(span.len(), Release);
-            return true;
-        }
-        let claimed = self
-            .target
-            .compare_exchange(0, target, Relaxed, Relaxed)
-            .is_ok();
-        if claimed {
-            self.start.store(span.start, Relaxed);
+    /// serves again only for the same start.
+    fn fill(&self, span: &Range<usize>) -> bool {
+        let held = self.start.compare_exchange(0, span.start, Relaxed, Relaxed);
+        let is_ours = held.is_ok() || held == Err(span.start);
+        if is_ours {
             self.length.store(span.len(), Release);
         }
-        claimed
+        is_ours
     }
 }
 
-fn bindings(hook: &Hook) -> impl Iterator<Item = &Binding> {
-    let [first, second] = &hook.bindings;
-    let later = std::iter::successors(Some(second), |binding| binding.next.get());
-    [first].into_iter().chain(later)
+/// Where one hook's calls from one module go. A process can hold two majors of the runtime, so
+/// that depends on the caller. The hook's own `callers` go to its first wrapper, and need none.
+pub struct Binding {
+    caller: Caller,
+    target: usize,
+    next: OnceBox<Binding>,
 }
 
-/// Empties the bindings of modules that are gone, and says whether there were any.
+fn bindings(hook: &Hook) -> impl Iterator<Item = &Binding> {
+    std::iter::successors(hook.bindings.get(), |binding| binding.next.get())
+}
+
+/// Forgets the callers that are gone, and says whether there were any.
 pub fn forget_unloaded() -> bool {
     let mut is_loaded = BTreeMap::new();
-    let of_modules = (hooks::all().flat_map(bindings))
-        .filter(|binding| binding.length.load(Acquire) > PAGE_BYTES);
-    for binding in of_modules {
-        let start = binding.start.load(Relaxed);
+    let callers = |hook: &'static Hook| {
+        (hook.callers.iter()).chain(bindings(hook).map(|binding| &binding.caller))
+    };
+    let modules =
+        (hooks::all().flat_map(callers)).filter(|caller| caller.length.load(Acquire) > PAGE_BYTES);
+    for module in modules {
+        let start = module.start.load(Relaxed);
         if !*is_loaded.entry(start).or_insert_with(|| is_mapped(start)) {
-            binding.length.store(0, Release);
+            module.length.store(0, Release);
         }
     }
     is_loaded.into_values().any(|is_loaded| !is_loaded)
@@ -90,8 +87,11 @@ fn is_mapped(page: usize) -> bool {
 
 /// Where the exported symbol of `hook` jumps.
 pub extern "C" fn target(hook: &'static Hook, return_address: usize) -> usize {
-    match bindings(hook).find(|binding| binding.covers(return_address)) {
-        Some(binding) => binding.target.load(Relaxed),
+    if hook.callers.iter().any(|it| it.covers(return_address)) {
+        return hook.first_wrapper();
+    }
+    match bindings(hook).find(|binding| binding.caller.covers(return_address)) {
+        Some(binding) => binding.target,
         None => guard::contain(|| bind(hook, return_address))
             .unwrap_or(nothing_behind as *const () as usize),
     }
@@ -111,11 +111,19 @@ fn bind(hook: &'static Hook, return_address: usize) -> Option<usize> {
     let target = hook.wrap(real);
     let page = return_address & !(PAGE_BYTES - 1);
     let span = module.map_or(page..page + PAGE_BYTES, |module| module.span);
-    if !hook.bindings[0].fill(&span, target) {
-        let mut binding = &hook.bindings[1];
-        while !binding.fill(&span, target) {
-            binding = binding.next.get_or_init(|| Box::new(Binding::empty()));
-        }
+    let mut is_bound =
+        target == hook.first_wrapper() && hook.callers.iter().any(|caller| caller.fill(&span));
+    let mut link = &hook.bindings;
+    while !is_bound {
+        let binding = link.get_or_init(|| {
+            Box::new(Binding {
+                caller: Caller::none(),
+                target,
+                next: OnceBox::new(),
+            })
+        });
+        is_bound = binding.target == target && binding.caller.fill(&span);
+        link = &binding.next;
     }
     Some(target)
 }

@@ -11,26 +11,25 @@ pub const GLOB_DAT: u32 = 6;
 pub const JUMP_SLOT: u32 = 7;
 
 /// Defines `export`, the exported symbol of a hook. PyTorch calls some a dozen times for each
-/// launch, so the first two calling modules are checked here, with no register saved.
+/// launch, so its `callers` are checked here, with no register saved.
 macro_rules! export_stub {
-    ($symbol:expr, $hook:path, $section:expr) => {
+    ($symbol:ident, $hook:path, $wrapper:path) => {
         #[unsafe(naked)]
-        #[unsafe(export_name = $symbol)]
-        #[unsafe(link_section = $section)]
+        #[unsafe(export_name = stringify!($symbol))]
+        #[unsafe(link_section = $crate::hooks::hot::section_of!($symbol))]
         unsafe extern "C" fn export() {
             std::arch::naked_asm!(
                 "lea r11, [rip + {hook}]",
-                ".irp binding, 0, {second}",
-                "mov rax, [r11 + \\binding + 8]",
+                ".irp caller, 0, {second}",
+                "mov rax, [r11 + \\caller + 8]",
                 "mov r10, [rsp]",
-                "sub r10, [r11 + \\binding]",
+                "sub r10, [r11 + \\caller]",
                 "cmp r10, rax",
-                "jae 2f",
-                "jmp [r11 + \\binding + 16]",
-                "2:",
+                "jb {wrapper}",
                 ".endr",
                 "jmp {dispatch}",
-                second = const size_of::<$crate::loader::exports::Binding>(),
+                second = const size_of::<$crate::loader::exports::Caller>(),
+                wrapper = sym $wrapper,
                 hook = sym $hook,
                 dispatch = sym $crate::loader::stubs::dispatch,
             )

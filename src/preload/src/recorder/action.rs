@@ -461,7 +461,7 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn publish(&self, event: &mut Event) {
         event.seq = self.ring.claim();
-        if !self.harmless.includes(event.seq) {
+        if !self.ring.has_room_for(event.seq) && !self.harmless.includes(event.seq) {
             // The first call of all is the one that started CUDA.
             event.flags = event.flags.with(Flags::LANDMARK, event.seq == 0);
             self.make_room(event.seq);

@@ -36,15 +36,6 @@ impl Cache {
             .map(move |step| &entries[(key as usize).wrapping_add(step) & (entries.len() - 1)])
     }
 
-    /// The value, if it is at the first place that `get` would look, as most are; else 0.
-    #[inline(always)]
-    pub fn peek(&self, key: u64) -> u64 {
-        let index = key as usize & self.in_use.load(Relaxed).wrapping_sub(1);
-        let [check, value] = &self.pairs[index % MAX_ENTRIES];
-        let value = value.load(Acquire);
-        std::hint::select_unpredictable(check.load(Relaxed) ^ value == key, value, 0)
-    }
-
     #[inline]
     pub fn get(&self, key: u64) -> Option<u64> {
         for [check, value] in self.probes(key) {

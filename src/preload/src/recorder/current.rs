@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use super::thread::Thread;
+use crate::hooks::hot;
 use crate::loader::stubs::thread_pointer;
 
 thread_local! {
@@ -22,12 +23,13 @@ struct Seat {
     state: AtomicPtr<Thread>,
 }
 
-static SEATS: [Seat; 256] = [const {
+#[unsafe(link_section = hot::data_section!())]
+static SEATS: [Seat; 128] = [const {
     Seat {
         owner: AtomicUsize::new(0),
         state: AtomicPtr::new(null_mut()),
     }
-}; 256];
+}; 128];
 
 #[inline(always)]
 fn seat_for(thread: usize) -> &'static Seat {

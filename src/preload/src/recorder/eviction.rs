@@ -1,4 +1,5 @@
-//! Gets the ring's next entries ready to be overwritten, a batch at a time.
+//! Gets the ring's next entries ready to be overwritten, a batch at a time, where
+//! `Ring::has_room_for` cannot tell.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -23,6 +23,7 @@ pub fn generation() -> u64 {
 
 pub fn code_changed() {
     GENERATION.fetch_add(1, Relaxed);
+    super::recent::forget_all();
 }
 
 /// PyTorch registers tens of thousands of kernels at import, before CUDA starts, and may fork

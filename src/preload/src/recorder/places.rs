@@ -6,17 +6,18 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cublame_blame::knowledge::asserts;
 use cublame_blame::site;
-use cublame_recording::hash::mix;
+use cublame_recording::hash::mix_pair;
 use cublame_recording::{Frame, Kind, PlaceParts, Ref};
 
 use super::action::Origin;
 use super::thread::Thread;
 use super::values::signature::Signature;
-use super::{Recorder, Shared, names};
+use super::{Recorder, Shared, names, recent};
 use crate::abi::Handle;
-use crate::guard::{contain, rarely, uncancelled};
+use crate::guard::{rarely, uncancelled};
 use crate::hooks::api_name;
 use crate::stacks::autograd::Node;
+use crate::stacks::frame_chain::FrameChain;
 use crate::stacks::native::{self, Modules};
 use crate::stacks::python::{self, Interpreter, Python};
 
@@ -98,65 +99,97 @@ fn node_of(thread: &Thread, kind: Kind) -> Option<Node> {
     kind.is_work().then(|| thread.autograd.current())?
 }
 
+impl Request {
+    #[inline(always)]
+    fn key(&self, stack: u64, node: Option<Node>, generation: u64) -> u64 {
+        let mut key = stack;
+        if let Some(node) = node {
+            key = mix_pair(key, node.class as u64, node.forward.0.into());
+        }
+        let api = self.origin.symbol.as_ptr() as u64 ^ (self.kind as u64) << 56;
+        key = mix_pair(
+            key,
+            api,
+            self.handle as u64 ^ u64::from(self.graph_id) << 32,
+        );
+        mix_pair(key, self.origin.host_function as u64, generation)
+    }
+}
+
+impl Thread {
+    #[inline(always)]
+    fn stack_hash(&self) -> u64 {
+        self.frames.as_ref().map_or(0, FrameChain::hash)
+    }
+
+    #[inline(always)]
+    fn forward_key(&self) -> u64 {
+        mix_pair(self.stack_hash(), 0, recent::changes())
+    }
+
+    /// `Recorder::forward_place`, if this thread has asked for it lately.
+    #[inline(always)]
+    pub fn recent_forward_place(&self) -> Option<Ref> {
+        let known = Known(self.recent.get(self.forward_key()));
+        known.is_place().then(|| known.place())
+    }
+}
+
 impl Recorder {
     /// `request` is asked for twice rather than kept, as registers are short.
     #[inline(always)]
     pub(super) fn place(&self, thread: &Thread, request: impl Fn() -> Request) -> Known {
-        let mut key = thread.python.map_or(0, Interpreter::fingerprint);
-        let Request {
-            origin,
-            kind,
-            handle,
-            graph_id,
-        } = request();
-        if let Some(node) = node_of(thread, kind) {
-            key = mix(mix(key, node.class as u64), node.forward.0.into());
-        }
-        key = mix(key, origin.symbol.as_ptr() as u64 ^ (kind as u64) << 56);
-        key = mix(key, handle as u64 ^ u64::from(graph_id) << 32);
-        key = mix(key, origin.host_function as u64 ^ names::generation() << 48);
-        match Known(self.places.peek(key)) {
+        let stack = thread.stack_hash();
+        let asked = request();
+        let recent_key = asked.key(stack, node_of(thread, asked.kind), recent::changes());
+        match Known(thread.recent.get(recent_key)) {
             known if known.is_place() => known,
             _ => {
                 rarely();
-                self.search(thread, key, &request())
+                self.search(thread, recent_key, &request())
             }
         }
     }
 
+    /// Of a place that native frames tell, a thread remembers the key that leads towards it.
     #[cold]
     #[inline(never)]
-    fn search(&self, thread: &Thread, key: u64, request: &Request) -> Known {
-        let node = || node_of(thread, request.kind);
-        thread.keeping_errno(|| match self.places.get(key).map(Known) {
-            Some(known) if known.is_place() => known,
-            Some(_) => self.native_place(thread, key, request, node()),
-            None => uncancelled(|| self.first_sight(thread, key, request, node())),
+    fn search(&self, thread: &Thread, recent_key: u64, request: &Request) -> Known {
+        let node = node_of(thread, request.kind);
+        thread.keeping_errno(|| {
+            let mut key = thread.recent.get(recent_key);
+            if key == 0 {
+                let stack = python::interpreter().map_or(0, Interpreter::fingerprint);
+                key = request.key(stack, node, names::generation()) & !Known::PLACE;
+                match self.places.get(key).map(Known) {
+                    Some(known) if known.is_place() => {
+                        thread.recent.insert(recent_key, known.0);
+                        return known;
+                    }
+                    Some(_) => thread.recent.insert(recent_key, key),
+                    None => return uncancelled(|| self.first_sight(thread, key, request, node)),
+                }
+            }
+            self.native_place(thread, key, request, node)
         })
     }
 
     /// The place at which an autograd node is being made.
-    #[inline(always)]
-    pub fn forward_place(&self, python: &Interpreter) -> Option<Ref> {
-        let stack = python.fingerprint();
-        match Known(self.places.peek(stack)) {
-            known if known.is_place() => Some(known.place()),
-            _ => self.search_forward_place(stack),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn search_forward_place(&self, stack: u64) -> Option<Ref> {
+    pub fn forward_place(&self, thread: Option<&Thread>, python: &Interpreter) -> Option<Ref> {
         let request = Request {
             origin: Origin::named(c"forward"),
             kind: Kind::Other,
             handle: 0,
             graph_id: 0,
         };
-        let store = || contain(|| Some(self.store_place(&[], stack, &request, None, Vec::new())));
-        let known = self.places.get(Some(stack).filter(|&stack| stack != 0)?);
-        known.map(Known).or_else(store).map(Known::place)
+        let recent = thread.map(|thread| (&thread.recent, thread.forward_key()));
+        let stack = Some(python.fingerprint()).filter(|&stack| stack != 0)?;
+        let store = || self.store_place(&[], stack, &request, None, Vec::new());
+        let known = self.places.get(stack).map_or_else(store, Known);
+        if let Some((recent, key)) = recent {
+            recent.insert(key, known.0);
+        }
+        Some(known.place())
     }
 
     #[cold]
@@ -267,6 +300,7 @@ impl Recorder {
         } = shared;
         tables.start_epoch();
         self.places.clear();
+        recent::forget_all();
         let mut carry = |place| {
             if tables.is_half_full() {
                 place

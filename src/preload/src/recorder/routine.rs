@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use cublame_recording::{Detail, Event, Kind, LaunchWriter, Mode, Particulars, Progress};
+use cublame_recording::{Detail, Event, Kind, LaunchWriter, Mode, Particulars, Progress, prefetch};
 
 use super::action::{Begun, Origin};
 use super::markers::{Lane, LaneState, Marking};
@@ -22,8 +22,10 @@ use crate::abi::{Handle, SUCCESS, Status};
 use crate::driver::Capturing;
 use crate::guard::{contain, rarely};
 use crate::hooks::call::{Action, Launch};
+use crate::hooks::hot;
 use crate::loader::attach::late;
 
+#[unsafe(link_section = hot::data_section!())]
 static INTERRUPTIONS: AtomicU64 = AtomicU64::new(1);
 
 /// Makes every thread find its routine anew. It follows any change to what `find_routine` reads.
@@ -75,6 +77,8 @@ impl Recorder {
             return None;
         };
         routine.writer.prefetch(routine.seq + 1);
+        let time_ns = thread.clock.elapsed_ns();
+        prefetch::<true>(&*self.occurrences);
         let request = move || Request {
             origin: origin(),
             kind: Kind::Launch,
@@ -86,11 +90,14 @@ impl Recorder {
             rarely();
             return None;
         }
-        let time_ns = thread.clock.elapsed_ns();
         let occurrence = self.count_occurrence(known);
         let seq = routine.writer.claim();
-        if !self.harmless.includes(seq) {
-            self.make_room(seq);
+        if !routine.writer.has_room_for(seq) {
+            rarely();
+            routine.writer.prefetch_far(seq);
+            if !self.harmless.includes(seq) {
+                self.make_room(seq);
+            }
         }
         thread.forget_polls();
         let lane = (routine.lane.as_deref()).map(|lane| Lane::advance(lane, Marking::WhenDue));

@@ -9,13 +9,15 @@ use once_cell::race::OnceBox;
 
 use super::clock::Clock;
 use super::native_places::Trails;
+use super::recent::Recent;
 use super::routine::{Calm, Routine};
 use super::streams::KnownStreams;
 use super::{Recorder, current, lifecycle};
 use crate::abi::{Handle, SUCCESS, Status};
 use crate::guard::{contain, rarely};
 use crate::stacks::autograd::ThreadView;
-use crate::stacks::python::{self, Interpreter};
+use crate::stacks::frame_chain::FrameChain;
+use crate::stacks::python;
 
 /// What each launch reads comes first, to share cache lines.
 #[repr(C, align(64))]
@@ -31,17 +33,18 @@ pub struct Thread {
     pub within: Cell<Within>,
     /// Whether this thread's latest event was a poll.
     pub(super) is_polling: Cell<bool>,
-    pub python: Option<&'static Interpreter>,
+    pub(super) frames: Option<FrameChain>,
     pub autograd: ThreadView,
     errno: *mut i32,
     pub(super) routine: RefCell<Option<Routine>>,
     pub(super) clock: Clock,
+    pub(super) recent: Recent,
     pub id: u32,
     pub(super) is_released_at_exit: bool,
     pub(super) streams: RefCell<KnownStreams>,
     /// The polls since this thread last did anything else.
     pub(super) polls: RefCell<Vec<Event>>,
-    pub(super) trails: RefCell<Trails>,
+    pub(super) trails: RefCell<Box<Trails>>,
 }
 
 /// Which hook, if any, the thread is already inside.
@@ -105,7 +108,7 @@ fn create() -> Option<&'static Thread> {
         is_released_at_exit: false,
         calm: Calm::default(),
         is_polling: Cell::new(false),
-        python: python::interpreter(),
+        frames: python::interpreter().map(|python| python.chain),
         routine: RefCell::new(None),
         clock: Clock::new(recorder.epoch),
         autograd: ThreadView::default(),
@@ -114,6 +117,7 @@ fn create() -> Option<&'static Thread> {
         recorded: Cell::new(None),
         last_failure: Cell::new(SUCCESS),
         streams: RefCell::default(),
+        recent: Recent::default(),
         trails: RefCell::default(),
         polls: RefCell::default(),
     }));

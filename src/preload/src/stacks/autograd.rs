@@ -17,7 +17,7 @@ use once_cell::race::OnceBox;
 use super::thread_variable::ThreadVariable;
 use super::{field, python};
 use crate::guard::{catch, contain};
-use crate::hooks::{Hook, Layer, hook, hot};
+use crate::hooks::{Hook, Layer, hook};
 use crate::loader::Scope;
 use crate::loader::module::Module;
 use crate::loader::stubs::call_returning_object;
@@ -51,7 +51,7 @@ const LAYOUTS: [NodeLayout; 2] = [
     },
 ];
 
-hook!("_ZN2at15sequence_number17get_and_incrementEv", Layer::Torch, hot::section!(), () -> u64);
+hook!(_ZN2at15sequence_number17get_and_incrementEv, Layer::Torch, () -> u64);
 pub static HOOKS: &[&Hook] = &[&HOOK];
 
 #[inline(always)]
@@ -60,20 +60,18 @@ unsafe fn forward<const SLOT: usize>() -> u64 {
     let number =
         unsafe { std::mem::transmute::<usize, unsafe extern "C" fn() -> u64>(HOOK.real(SLOT))() };
     catch(|| {
-        match thread::calm().and_then(|it| Some((it, it.autograd.learned.get()?, it.python?))) {
-            Some((thread, (torch, own_number), python)) => {
-                match thread.recorder.forward_place(python) {
-                    Some(place) => torch.note(own_number, number, place),
-                    None => note_unprepared(number),
-                }
-            }
+        let prepared = thread::calm()
+            .and_then(|it| Some((it.autograd.learned.get()?, it.recent_forward_place()?)));
+        match prepared {
+            Some(((torch, own_number), place)) => torch.note(own_number, number, place),
             None => note_unprepared(number),
         }
     });
     number
 }
 
-/// For a thread's first node, one with no Python stack, and while launches are not routine.
+/// For a node at a place that is not recent or has no Python stack, and while launches are not
+/// routine.
 #[cold]
 #[inline(never)]
 fn note_unprepared(number: u64) -> Option<()> {
@@ -97,7 +95,7 @@ fn note_unprepared(number: u64) -> Option<()> {
         // Under `create_graph` a node makes others, on a thread that runs no Python.
         let of_maker = || Some(ThreadView::default().current()?.forward);
         let place = recorder
-            .forward_place(python::interpreter()?)
+            .forward_place(thread::existing(), python::interpreter()?)
             .or_else(of_maker)?;
         torch.note(own_number, number, place)
     })

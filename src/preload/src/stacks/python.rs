@@ -11,15 +11,13 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use cublame_recording::{Frame, hash};
 use once_cell::race::OnceBox;
 
+use super::frame_chain::{FrameChain, MAX_FRAMES};
 use super::layouts::{self, Bytecode, FIRST_SHIM_OWNER, Layout};
-use super::thread_state::ThreadStates;
 use super::{field, line_table};
-use crate::guard::rarely;
 use crate::loader::Scope;
 use crate::loader::module::Module;
+use crate::recorder::recent;
 
-/// Deeper stacks lose their outermost frames.
-const MAX_FRAMES: usize = 512;
 const MAX_STRING_CHARS: usize = 4096;
 
 pub enum Python {
@@ -34,7 +32,7 @@ pub struct Interpreter {
     pub span: Range<usize>,
     layout: Layout,
     code_type: usize,
-    thread_states: ThreadStates,
+    pub chain: FrameChain,
 }
 
 static PYTHON: OnceBox<Python> = OnceBox::new();
@@ -114,7 +112,7 @@ impl Interpreter {
             span: Module::at(code_type)?.span,
             layout,
             code_type,
-            thread_states: ThreadStates::find(layout.finalizing)?,
+            chain: FrameChain::find(&layout)?,
         })
     }
 
@@ -137,7 +135,7 @@ impl Interpreter {
     #[inline(always)]
     fn walk(&self) -> impl Iterator<Item = RawFrame> {
         let layout = &self.layout;
-        let mut frame = self.top_frame(self.thread_states.asked());
+        let mut frame = self.chain.top_frame(self.chain.thread_states.asked());
         std::iter::from_fn(move || {
             while frame != 0 {
                 let address = frame;
@@ -167,48 +165,13 @@ impl Interpreter {
         .take(MAX_FRAMES)
     }
 
-    #[inline(always)]
-    fn top_frame(&self, state: usize) -> usize {
-        if state == 0 {
-            rarely();
-            return 0;
-        }
-        // SAFETY: this thread's live state, read by its version's layout.
-        unsafe {
-            match (
-                field(state, self.layout.top_frame.0),
-                self.layout.top_frame.1,
-            ) {
-                (holder @ 1.., Some(offset)) => field(holder, offset),
-                (frame, _) => frame,
-            }
-        }
-    }
-
-    /// Equal for equal stacks, and 0 for an empty one.
-    #[inline(always)]
+    /// Equal for equal stacks, and 0 for an empty one. Freeing a frame's code changes it.
     pub fn fingerprint(&self) -> u64 {
-        // Unlike `walk` this takes shim frames too, so that the loop has one branch.
-        let layout = &self.layout;
-        let mut frame = self.top_frame(self.thread_states.own());
-        let (mut state, mut room) = (0, 2 * MAX_FRAMES);
-        while frame != 0 {
-            // SAFETY: a live frame of this thread, read by its version's layout. Of a position
-            // that is a pointer, the low half is enough to tell it within its code.
-            let (code, position, caller): (usize, u32, usize) = unsafe {
-                (
-                    field(frame, layout.frame_code),
-                    field(frame, layout.frame_position),
-                    field(frame, layout.frame_previous),
-                )
-            };
+        self.chain.fold(|state, code, position| {
             let lifetime = lifetime_of(code).load(Relaxed);
             let moment = u64::from(position) << 32 | u64::from(lifetime);
-            state = hash::mix(state, (code as u64).wrapping_add(hash::mix(0, moment)));
-            room -= 1;
-            frame = std::hint::select_unpredictable(room == 0, 0, caller);
-        }
-        state
+            hash::mix_pair(state, code as u64, moment)
+        })
     }
 
     /// Outermost first.
@@ -332,9 +295,10 @@ fn lifetime_of(code: usize) -> &'static AtomicU32 {
 
 unsafe extern "C" fn free_code(code: usize) {
     lifetime_of(code).fetch_add(1, Relaxed);
+    recent::forget_all();
     // Every finalization frees code, even one whose `atexit` callbacks were cleared.
     if let Some(Python::Known(interpreter)) = PYTHON.get() {
-        interpreter.thread_states.note_any_finalization();
+        interpreter.chain.thread_states.note_any_finalization();
     }
     // SAFETY: this is the type's own deallocator, saved before ours was installed.
     unsafe {

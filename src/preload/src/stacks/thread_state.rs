@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::layouts::Finalizing;
 use super::{field, uncaught};
+use crate::hooks::hot;
 use crate::loader::Scope;
 use crate::loader::stubs::thread_pointer;
 
@@ -17,6 +18,7 @@ use crate::loader::stubs::thread_pointer;
 const SEARCHED_BYTES: usize = 1344;
 
 /// From the thread pointer to the value; 0 where CPython is to be asked.
+#[unsafe(link_section = hot::data_section!())]
 static OFFSET: AtomicUsize = AtomicUsize::new(0);
 
 /// For when the key may be deleted or made anew: as Python exits, and in a forked child.
@@ -24,6 +26,7 @@ pub fn ask_from_now_on() {
     OFFSET.store(0, Relaxed);
 }
 
+#[derive(Clone, Copy)]
 pub struct ThreadStates {
     /// Not null once the interpreter is finalizing.
     finalizing: &'static AtomicUsize,
