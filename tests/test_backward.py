@@ -44,6 +44,7 @@ def test_a_checkpoints_backward_and_recomputed_kernels_name_the_line_in_it(
     assert place(backward.culprit["site"]) == place(recomputed.culprit["site"]) == marked(source)
     assert backward.culprit["autograd_node"] == "IndexSelectBackward0"
     assert recomputed.culprit["autograd_node"] is None
+    assert related(backward.verdict, "backward") == [marked(source, "backward")]
 
 
 def test_a_second_derivative_has_the_line_of_the_operation(sim, torch_python):

@@ -120,6 +120,7 @@ def test_a_replica_thread_gives_the_librarys_line_and_the_line_that_called_it(
     assert result.culprit["device"] == 1
     assert place(result.culprit["site"]) == marked(tool if model == "Model" else source)
     assert related(result.verdict, "caller") == [marked(source)]
+    assert ("time from this line" in result.report) == (model == "Model")
 
 
 def test_a_compiled_backward_kernel_gives_its_file_and_operations(sim, torch_python):

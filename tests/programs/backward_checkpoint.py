@@ -26,5 +26,5 @@ x = torch.ones(8, 4, device="cuda", requires_grad=True)
 y = checkpoint(block, x, use_reentrant="reentrant" in sys.argv)
 if "early" in sys.argv:
     spoil(None)
-y.sum().backward()
+y.sum().backward()  # backward
 print(x.grad.tolist())

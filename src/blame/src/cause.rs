@@ -5,7 +5,7 @@ use crate::knowledge::asserts::{self, KnownAssert};
 use crate::knowledge::errors::{self, ASSERT};
 use crate::site;
 use crate::values;
-use crate::verdict::{Assertion, Confidence, Culprit, Verdict};
+use crate::verdict::{Assertion, Confidence, Culprit, Diagnosis, Verdict};
 
 const RESTART: &str = "every later CUDA call fails too, until the process restarts (in a notebook: restart the kernel)";
 const CAUSES_BEFORE_RERUN: usize = 3;
@@ -33,6 +33,13 @@ pub fn explain(verdict: &mut Verdict) {
             && verdict.culprits.first().is_some_and(is_handwritten_triton) =>
         {
             (error.diagnosis, error.meaning, advice::TRITON_ASSERT)
+        }
+        None if error.diagnosis == Diagnosis::IllegalAddress
+            && !verdict.culprits.is_empty()
+            && verdict.culprits.iter().all(is_transfer) =>
+        {
+            let (meaning, advice) = advice::BAD_TRANSFER;
+            (error.diagnosis, meaning, advice)
         }
         None => (error.diagnosis, error.meaning, error.advice),
     };
@@ -73,6 +80,13 @@ fn is_embedding(culprit: &Culprit) -> bool {
             site::is_in(frame, "torch/nn/functional.py")
                 && frame.function.as_deref() == Some("embedding")
         })
+}
+
+/// Only a launch has a symbol, and other recorded work is named by its call.
+fn is_transfer(culprit: &Culprit) -> bool {
+    let is_recorded = culprit.seq.is_some() && culprit.symbol.is_none();
+    let call = culprit.kernel.as_deref().filter(|_| is_recorded);
+    call.is_some_and(|call| call.contains("Memcpy") || call.contains("Memset"))
 }
 
 /// Inductor launches its kernels without Triton's `jit.py`.

@@ -7,6 +7,7 @@ use crate::site::{self, Owner, Sites};
 use crate::verdict::{Culprit, GeneratedKernel, Related, Role};
 
 const ENGINE_ENTRY: &str = "torch/autograd/graph.py";
+const CUSTOM_FUNCTION: &str = "torch/autograd/function.py";
 
 /// The stack that holds the line to look at: for a backward kernel, the forward pass's.
 pub fn blamed_stack<'p>(place: &'p Place, sites: Sites<'_>) -> &'p [Frame] {
@@ -25,7 +26,7 @@ fn runs_own_code(place: &Place, sites: Sites<'_>) -> bool {
     let has_lines = [Owner::User, Owner::Library]
         .into_iter()
         .any(|owner| sites.innermost(callback, owner).is_some());
-    has_lines && (passes("torch/utils/checkpoint.py") || !passes("torch/autograd/function.py"))
+    has_lines && (passes("torch/utils/checkpoint.py") || !passes(CUSTOM_FUNCTION))
 }
 
 /// The frames that the autograd engine called, as opposed to those that called it.
@@ -96,7 +97,10 @@ pub fn backward_call(
     event: &Event,
     place: &Place,
 ) -> Option<Vec<Frame>> {
-    if event.kind == Kind::GraphLaunch || place.stack.iter().any(is_engine_call) {
+    // A reentrant checkpoint calls `backward()` again, from a node on the engine's own thread.
+    let outermost = place.stack.first();
+    let is_in_node = outermost.is_some_and(|frame| site::is_in(frame, CUSTOM_FUNCTION));
+    if event.kind == Kind::GraphLaunch || (!is_in_node && place.stack.iter().any(is_engine_call)) {
         return None;
     }
     last_before(recording, event, |earlier| earlier.node.is_none())

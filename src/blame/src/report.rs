@@ -1,5 +1,6 @@
 //! The report: the answer first, in the manner of a compiler's diagnostic.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use cublame_recording::Frame;
@@ -41,7 +42,7 @@ pub fn render(verdict: &Verdict, view: &View) -> String {
     match verdict.culprits.split_first() {
         Some((first, others)) => {
             page.first_culprit(first);
-            page.other_suspects(others);
+            page.other_suspects(first, others);
             page.related();
             page.surfaced_after(first);
         }
@@ -243,12 +244,17 @@ impl Page<'_> {
         }
     }
 
-    fn other_suspects(&mut self, others: &[Culprit]) {
+    fn other_suspects(&mut self, first: &Culprit, others: &[Culprit]) {
         if others.is_empty() {
             return;
         }
         self.heading("also suspected:");
-        for culprit in others.iter().take(MAX_SUSPECTS) {
+        // A loop's repeats must not crowd out the other lines.
+        let mut seen = HashSet::from([(&first.site, &first.kernel, first.device)]);
+        let (distinct, repeats): (Vec<&Culprit>, Vec<&Culprit>) = others
+            .iter()
+            .partition(|it| seen.insert((&it.site, &it.kernel, it.device)));
+        for culprit in distinct.into_iter().chain(repeats).take(MAX_SUSPECTS) {
             let location = culprit.site.as_ref().map_or(String::new(), |site| {
                 format!("{}: ", self.view.location(site))
             });
@@ -490,10 +496,12 @@ fn describe(culprit: &Culprit) -> String {
         (None, kernel) => kernel.map_or("an unnamed kernel".to_owned(), String::from),
     };
     text.extend(culprit.device.map(|device| format!(" on cuda:{device}")));
+    // A replica's thread may borrow its caller's line, but counts for all callers.
+    let is_own_line = (culprit.site.iter()).all(|site| culprit.stack.contains(site));
     text.extend(
         culprit
             .occurrence
-            .filter(|_| culprit.replay.is_none())
+            .filter(|_| culprit.replay.is_none() && is_own_line)
             .map(|count| format!(", the {} time from this line", ordinal(count))),
     );
     text

@@ -79,7 +79,8 @@ pub fn line_up<'a>(
             let count = counted(suspects.len() as u64, "operation", "operations");
             let reason = inquiry.reason_to_favour(&first, &suspects[1..]);
             evidence.push(format!(
-                "{count} may have been running{}",
+                "{}{count} may have been running{}",
+                if has_gap { "at least " } else { "" },
                 reason.map_or(String::new(), |reason| format!("; {reason}"))
             ));
             evidence.push(inquiry.what_would_settle(&suspects).to_owned());

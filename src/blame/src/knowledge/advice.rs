@@ -16,6 +16,10 @@ pub(super) const ILLEGAL_ADDRESS: &[&str] = &[
     "check that each tensor is on the kernel's GPU, contiguous if need be, and not freed too early",
     "`compute-sanitizer` names the instruction and the address, at a large cost in speed",
 ];
+pub const BAD_TRANSFER: (&str, &[&str]) = (
+    "a copy or memset reached memory that it does not own",
+    &["check its addresses and size, and that its buffers live until the stream has finished it"],
+);
 pub(super) const LAUNCH_FAILURE: &[&str] = &[
     "check the kernel's shared-memory indices and barriers; `compute-sanitizer` names the instruction",
     "if it strikes a different kernel each time, look for Xid lines in `dmesg` and try `cublame each-gpu`",
