@@ -43,7 +43,7 @@ STRUCTS = {
     "Method": ("PyMethodDef", ["ml_name", "ml_meth", "ml_flags", "ml_doc"]),
 }
 #: These are `repr(C)` for the library's own assembly.
-OWN_STRUCTS = {"Hook", "Binding", "Thread"}
+OWN_STRUCTS = {"Hook", "Caller", "Thread"}
 
 #: What `describe_type.h` may print for each Rust type.
 SPELLINGS = {
