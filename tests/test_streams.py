@@ -19,7 +19,7 @@ def run(sim, python):
             launch = lambda name, stream: driver.launch(driver.function(name), stream)
         """
         source = sim.write("p.py", f"{start}{body}\n            driver.status('cuCtxSynchronize')")
-        return sim.run(python, source, fault=fault, **{"env": WITH_DRIVER, **keywords})
+        return sim.run(python, source, fault=fault, env=WITH_DRIVER, **keywords)
 
     return run
 
@@ -111,7 +111,7 @@ def test_a_fault_in_a_copy_is_not_blamed_on_a_kernel(run, fault, call, arguments
 def test_a_loops_repeats_do_not_crowd_another_kernel_out_of_the_report(run):
     steps = "    [launch(name, a) for name in ['looped'] * 10 + ['guilty']]"
 
-    report = run(steps, env={**WITH_DRIVER, "CUBLAME_MODE": "record"}).report
+    report = run(steps, options=["--mode", "record"]).report
 
     others = report.split("also suspected:\n")[1].splitlines()
     assert ": guilty on" in others[0] and ": looped on" in others[1]
@@ -121,7 +121,7 @@ def test_a_loops_repeats_do_not_crowd_another_kernel_out_of_the_report(run):
 def test_suspects_that_the_ring_has_lost_are_not_left_out_of_the_count(run):
     steps = "    k = driver.function('k'); [driver.launch(k, a) for _ in range(80_000)]"
 
-    result = run(steps, fault="k:80000:700", env={**WITH_DRIVER, "CUBLAME_MODE": "record"})
+    result = run(steps, fault="k:80000:700", options=["--mode", "record"])
 
     assert "note: at least 7" in result.report
 
