@@ -3,9 +3,10 @@
 use cublame_recording::hash;
 
 use super::field;
-use super::layouts::Layout;
+use super::layouts::{Bytecode, Layout};
 use super::thread_state::ThreadStates;
 use crate::guard::rarely;
+use crate::hooks::hot;
 
 /// Deeper stacks lose their outermost frames.
 pub(super) const MAX_FRAMES: usize = 512;
@@ -19,6 +20,8 @@ pub struct FrameChain {
     previous: u8,
     code: u8,
     position: u8,
+    /// The position points into the code object, and so tells which that is.
+    position_tells_code: bool,
 }
 
 impl FrameChain {
@@ -31,6 +34,7 @@ impl FrameChain {
             previous: small(layout.frame_previous)?,
             code: small(layout.frame_code)?,
             position: small(layout.frame_position)?,
+            position_tells_code: matches!(layout.bytecode, Bytecode::Inline(_)),
         })
     }
 
@@ -49,32 +53,45 @@ impl FrameChain {
         }
     }
 
-    /// Folds each frame's code object and position into 0. Shim frames are taken too, so that
-    /// the loop has one branch.
+    /// Folds the address of each live frame into 0. Shim frames are taken too, so that the loop
+    /// has one branch.
     #[inline(always)]
-    pub(super) fn fold(&self, add: impl Fn(u64, usize, u32) -> u64) -> u64 {
+    fn fold_frames(&self, add: impl Fn(u64, usize) -> u64) -> u64 {
         let mut frame = self.top_frame(self.thread_states.own());
         let (mut state, mut room) = (0, 2 * MAX_FRAMES);
         while frame != 0 {
-            // SAFETY: a live frame of this thread, read by its version's layout. Of a position
-            // that is a pointer, the low half is enough to tell it within its code.
-            let (code, position, caller) = unsafe {
-                (
-                    field(frame, self.code.into()),
-                    field(frame, self.position.into()),
-                    field(frame, self.previous.into()),
-                )
-            };
-            state = add(state, code, position);
+            state = add(state, frame);
+            // SAFETY: a live frame of this thread, read by its version's layout.
+            let caller = unsafe { field(frame, self.previous.into()) };
             room -= 1;
             frame = std::hint::select_unpredictable(room == 0, 0, caller);
         }
         state
     }
 
-    /// Tells stacks apart for as long as no code object is freed.
+    /// Folds each frame's code object and position into 0.
     #[inline(always)]
+    pub(super) fn fold(&self, add: impl Fn(u64, usize, u32) -> u64) -> u64 {
+        let (code, position) = (self.code.into(), self.position.into());
+        // SAFETY: a live frame of this thread, read by its version's layout. Of a position that
+        // is a pointer, the low half is enough to tell it within its code.
+        self.fold_frames(|state, frame| unsafe {
+            add(state, field(frame, code), field(frame, position))
+        })
+    }
+
+    /// Tells stacks apart for as long as no code object is freed.
+    #[inline(never)]
+    #[unsafe(link_section = hot::section!())]
     pub fn hash(&self) -> u64 {
-        self.fold(|state, code, position| hash::mix_pair(state, code as u64, position.into()))
+        if !self.position_tells_code {
+            rarely();
+            return self.fold(|state, code, position| {
+                hash::chain(state, hash::mix_pair(0, code as u64, position.into()))
+            });
+        }
+        // SAFETY: as in `fold`, and this position is a whole pointer.
+        let pointer_in = |frame| unsafe { field(frame, self.position.into()) };
+        self.fold_frames(|state, frame| hash::chain(state, pointer_in(frame)))
     }
 }
