@@ -207,6 +207,18 @@ def test_the_values_are_those_of_the_guilty_step(run, mode, refuse):
     assert (values["offenders"], values["positions"]) == ([50], [17])
 
 
+def test_by_default_the_bound_is_that_of_the_guilty_step(run):
+    code = [
+        "labels = ids((4,), {})",
+        "for classes in range(3, 40):",
+        "    F.nll_loss(empty(4, classes), labels)",
+    ]
+
+    result = run(code, LOSS, nth=18, env={})
+
+    assert (result.culprit["occurrence"], result.verdict["values"]["bound"]) == (18, 20)
+
+
 def test_a_launch_that_never_ran_lends_no_values(run):
     result = run(STEPS, LOSS, nth=17, env={**VALUES, "CUBLAME_MODE": "record"})
 

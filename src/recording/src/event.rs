@@ -297,9 +297,7 @@ impl Event {
 
     /// A bound that no tensor can have is not kept.
     pub fn set_bound(&mut self, bound: i64) {
-        if bound as u64 <= BOUND_MASK {
-            self.late = checked_bound(bound as u64);
-        }
+        self.late = encode_bound(bound).unwrap_or(self.late);
     }
 
     /// Whether the call asked the GPU to run something.
@@ -457,6 +455,11 @@ fn kept_scalar(sum: u32) -> u32 {
 
 const SEQ_MASK: u64 = (1 << 48) - 1;
 const BOUND_MASK: u64 = (1 << 48) - 1;
+
+#[inline]
+pub(crate) fn encode_bound(bound: i64) -> Option<u64> {
+    (bound as u64 <= BOUND_MASK).then(|| checked_bound(bound as u64))
+}
 
 /// The event's checksum does not cover this word, so it has its own, which is never 0.
 fn checked_bound(bound: u64) -> u64 {

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use crate::event::{EVENT_WORDS, Entry, Event, LATE_WORD, OUTCOME_WORD, Outcome, Progress};
+use crate::event::{
+    EVENT_WORDS, Entry, Event, LATE_WORD, OUTCOME_WORD, Outcome, Progress, encode_bound,
+};
 use crate::layout::{GAP_EVENTS, Sections, header};
 use crate::progress::Watermarks;
 use crate::tables::Ref;
@@ -106,11 +108,30 @@ impl<'a> Ring<'a> {
     #[inline(always)]
     #[must_use]
     pub fn update(&self, seq: u64, outcome: Outcome, late: u64) -> bool {
+        self.set_word(seq, LATE_WORD, late) && self.set_outcome(seq, outcome)
+    }
+
+    /// As `update`, but a launch keeps its bound.
+    #[inline(always)]
+    #[must_use]
+    pub fn set_outcome(&self, seq: u64, outcome: Outcome) -> bool {
+        self.set_word(seq, OUTCOME_WORD, outcome.encode())
+    }
+
+    /// As `Event::set_bound`, unless the ring has wrapped past the event.
+    #[inline]
+    pub fn set_bound(&self, seq: u64, bound: i64) {
+        if let Some(word) = encode_bound(bound) {
+            self.set_word(seq, LATE_WORD, word);
+        }
+    }
+
+    #[inline(always)]
+    fn set_word(&self, seq: u64, index: usize, word: u64) -> bool {
         let entry = self.entry(seq);
         let present = entry.seq() == Some(seq);
         if present {
-            entry.0[LATE_WORD].store(late, Relaxed);
-            entry.0[OUTCOME_WORD].store(outcome.encode(), Release);
+            entry.0[index].store(word, Release);
         }
         present
     }
@@ -286,6 +307,27 @@ mod tests {
             rooms += usize::from(has_room && event.has(Progress::QUEUED));
         }
         assert!(rooms > 100);
+    }
+
+    #[test]
+    fn a_bound_outlives_the_outcome_and_never_reaches_a_later_event() {
+        let geometry = Geometry::STANDARD;
+        let words: Vec<_> = (0..geometry.words()).map(|_| AtomicU64::new(0)).collect();
+        let ring = Ring::new(Sections::format(&words, geometry));
+        let mut event = Event::new(Kind::Launch);
+        event.seq = geometry.events as u64;
+        ring.write(&event);
+        event.outcome.progress = Progress::queued(true);
+        event.set_bound(7);
+
+        ring.set_bound(event.seq, 7);
+        assert!(ring.set_outcome(event.seq, event.outcome));
+        ring.set_bound(event.seq, -1);
+        ring.set_bound(0, 9);
+        assert!(!ring.set_outcome(0, Outcome::default()));
+
+        assert_eq!(ring.get(event.seq), Some(event));
+        assert_eq!(event.bound(), Some(7));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cublame_blame::knowledge::asserts;
 use cublame_blame::site;
-use cublame_recording::hash::mix_pair;
+use cublame_recording::hash::{mix, mix_pair};
 use cublame_recording::{Frame, Kind, PlaceParts, Ref};
 
 use super::action::Origin;
@@ -45,6 +45,8 @@ impl Known {
     const NEEDS_NATIVE: u64 = 1 << 60;
     /// The kernel is known to assert. It is worked out only where markers are thinned.
     const ASSERTS: u64 = 1 << 59;
+    /// The kernel's indices are to be copied, under `--values`.
+    const COPIES_VALUES: u64 = 1 << 58;
     const SIGNATURE_SHIFT: u32 = 48;
 
     pub fn place(self) -> Ref {
@@ -73,10 +75,15 @@ impl Known {
         Signature::from_code((self.0 >> Self::SIGNATURE_SHIFT) as u8)
     }
 
-    /// No collective, and no kernel whose arguments are read or whose markers are kept.
+    #[inline(always)]
+    pub(super) fn has_signature(self) -> bool {
+        (self.0 >> Self::SIGNATURE_SHIFT) as u8 != 0
+    }
+
+    /// No collective, and no kernel whose indices are copied or whose markers are kept.
     #[inline(always)]
     pub(super) fn is_plain_kernel(self) -> bool {
-        self.0 & (Self::COLLECTIVE | Self::ASSERTS | 0xff << Self::SIGNATURE_SHIFT) == 0
+        self.0 & (Self::COLLECTIVE | Self::ASSERTS | Self::COPIES_VALUES) == 0
     }
 
     pub(super) fn is_place(self) -> bool {
@@ -102,17 +109,14 @@ fn node_of(thread: &Thread, kind: Kind) -> Option<Node> {
 impl Request {
     #[inline(always)]
     fn key(&self, stack: u64, node: Option<Node>, generation: u64) -> u64 {
-        let mut key = stack;
+        let api = self.origin.symbol.as_ptr() as u64 ^ (self.kind as u64) << 56;
+        let mut key = mix_pair(0, api, self.handle as u64 ^ u64::from(self.graph_id) << 32);
+        key = mix_pair(key, self.origin.host_function as u64, generation);
         if let Some(node) = node {
             key = mix_pair(key, node.class as u64, node.forward.0.into());
         }
-        let api = self.origin.symbol.as_ptr() as u64 ^ (self.kind as u64) << 56;
-        key = mix_pair(
-            key,
-            api,
-            self.handle as u64 ^ u64::from(self.graph_id) << 32,
-        );
-        mix_pair(key, self.origin.host_function as u64, generation)
+        // The stack is the last to be known.
+        mix(key, stack)
     }
 }
 
@@ -130,7 +134,12 @@ impl Thread {
     /// `Recorder::forward_place`, if this thread has asked for it lately.
     #[inline(always)]
     pub fn recent_forward_place(&self) -> Option<Ref> {
-        let known = Known(self.recent.get(self.forward_key()));
+        self.recent_place(self.forward_key())
+    }
+
+    #[inline(always)]
+    fn recent_place(&self, key: u64) -> Option<Ref> {
+        let known = Known(self.recent.get(key));
         known.is_place().then(|| known.place())
     }
 }
@@ -182,12 +191,15 @@ impl Recorder {
             handle: 0,
             graph_id: 0,
         };
-        let recent = thread.map(|thread| (&thread.recent, thread.forward_key()));
+        let keyed = thread.map(|thread| (thread, thread.forward_key()));
+        if let Some(place) = keyed.and_then(|(thread, key)| thread.recent_place(key)) {
+            return Some(place);
+        }
         let stack = Some(python.fingerprint()).filter(|&stack| stack != 0)?;
         let store = || self.store_place(&[], stack, &request, None, Vec::new());
         let known = self.places.get(stack).map_or_else(store, Known);
-        if let Some((recent, key)) = recent {
-            recent.insert(key, known.0);
+        if let Some((thread, key)) = keyed {
+            thread.recent.insert(key, known.0);
         }
         Some(known.place())
     }
@@ -265,6 +277,9 @@ impl Recorder {
         value |= u64::from(counted.map_or(0, |content| shared.places.counter(content))) << 32;
         if let Some(signature) = symbol.as_deref().and_then(Signature::of) {
             value |= u64::from(signature.code()) << Known::SIGNATURE_SHIFT;
+            if self.settings.values {
+                value |= Known::COPIES_VALUES;
+            }
         }
         if self.settings.marker_every.is_some()
             && symbol.as_deref().and_then(asserts::by_kernel).is_some()

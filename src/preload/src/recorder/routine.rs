@@ -109,6 +109,10 @@ impl Recorder {
             marker_number: lane.map_or(0, |(lane, _)| lane.last.number),
             shape: launch.shape,
         });
+        if known.has_signature() {
+            rarely();
+            self.note_bound(seq, known, launch);
+        }
         routine.seq = seq;
         routine.marker_status = match lane {
             Some((lane, true)) => Some(thread.keeping_errno(|| {
@@ -183,10 +187,8 @@ impl Recorder {
         } = thread.routine.borrow().as_ref()?;
         if (status, marker_status.unwrap_or(SUCCESS)) == (SUCCESS, SUCCESS) {
             let progress = Progress::queued(marker_status.is_some());
-            if self
-                .ring
-                .update(seq, self.outcome(seq, SUCCESS, progress), 0)
-            {
+            let outcome = self.outcome(seq, SUCCESS, progress);
+            if self.ring.set_outcome(seq, outcome) {
                 thread.note_success(seq);
                 return Some(SUCCESS);
             }

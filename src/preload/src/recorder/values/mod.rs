@@ -18,7 +18,7 @@ use super::Recorder;
 use super::places::Known;
 use super::streams::Stream;
 use crate::abi::Status;
-use crate::hooks::call::Subject;
+use crate::hooks::call::{Launch, Subject};
 
 const MAX_STAGINGS: usize = 32;
 /// Of more unfinished launches than this, those with offenders are stored first.
@@ -49,6 +49,14 @@ pub fn check_of(known: Known, subject: &Subject) -> Option<Check> {
 }
 
 impl Recorder {
+    /// Adds its bound to a launch that is in the ring, and has yet to be made.
+    #[inline(never)]
+    pub(super) fn note_bound(&self, seq: u64, known: Known, launch: &Launch) {
+        if let Some(check) = check_of(known, &Subject::Kernel(*launch)) {
+            self.ring.set_bound(seq, check.bound);
+        }
+    }
+
     /// Queues a copy of the launch's indices. The stream must not be capturing.
     #[inline(never)]
     pub(super) fn copy_values(&self, stream: &Stream, seq: u64, check: Check) -> Option<()> {
