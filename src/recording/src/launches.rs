@@ -12,7 +12,7 @@ use crate::{Event, Ref, Shape, Watermarks, prefetch};
 const EVENTS: usize = Geometry::STANDARD.events;
 const LANES: usize = Geometry::STANDARD.lanes;
 /// Far enough that an entry has arrived when the recorder checks whether it may be overwritten.
-const PREFETCH_DISTANCE: u64 = 144;
+const PREFETCH_DISTANCE: u64 = 48;
 
 #[derive(Clone, Copy)]
 pub struct LaunchWriter<'a> {

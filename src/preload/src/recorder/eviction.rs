@@ -8,7 +8,7 @@ use super::{Recorder, storage};
 use crate::guard::contain;
 
 /// Few enough that they are still in the processor's cache when they are written.
-const CHECKED_AT_ONCE: usize = 128;
+const CHECKED_AT_ONCE: usize = 32;
 
 /// The events of the newest batch that are known to overwrite nothing that is still needed.
 #[derive(Default)]

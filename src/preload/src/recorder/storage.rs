@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use cublame_recording::folder::{self, Files};
 use cublame_recording::{Geometry, Sections};
@@ -183,6 +185,10 @@ pub fn identity_of(file: &File) -> Option<(u64, u64)> {
 pub fn make_writable(words: &[AtomicU64]) {
     /// From Linux 5.14. An older kernel refuses it, and the pages fault one by one.
     const POPULATE_WRITE: i32 = 23;
+    // The kernel writes a file back from start to end, so one page can speak for the rest.
+    if !words.last().is_some_and(faults_when_written) {
+        return;
+    }
     // SAFETY: sysconf has no preconditions. The range lies in the ring's mapping, which starts on
     // a page, and populating changes no contents.
     unsafe {
@@ -190,4 +196,15 @@ pub fn make_writable(words: &[AtomicU64]) {
         let start = words.as_ptr().byte_sub(offset).cast_mut().cast();
         libc::madvise(start, offset + size_of_val(words), POPULATE_WRITE);
     }
+}
+
+/// Told by the time that a write takes, since asking costs as much as populating. A wrong answer
+/// costs only time.
+fn faults_when_written(word: &AtomicU64) -> bool {
+    const LEAST_FAULT: Duration = Duration::from_nanos(200);
+    // The read takes the cache misses, and the write changes nothing.
+    let held = word.load(Relaxed);
+    let start = Instant::now();
+    let _ = word.compare_exchange(held, held, Relaxed, Relaxed);
+    start.elapsed() > LEAST_FAULT
 }
