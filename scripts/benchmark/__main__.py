@@ -122,9 +122,13 @@ def launch(bench: Bench) -> None:
             alone = statistics.median(differences(both, "record 1", "bare 1"))
             own = [it / alone for it in differences(both, "record 8", "bare 8")]
             show(f"the same with 8 threads on {label}", own, "times", 2)
-        tails = take_turns(["bare", "trace"], 30, lambda name: workers[name].ask("tail"))
-        for name, values in tails.items():
-            show(f"a whole launch at p99.9, {name}", values, "ns")
+        for passes, label in [(1, "with"), (3, "without")]:
+
+            def tail(name: str, passes: int = passes) -> float:
+                return workers[name].ask(f"tail {passes}")
+
+            for name, values in take_turns(["bare", "trace"], 30, tail).items():
+                show(f"a whole launch at p99.9 {label} interrupts, {name}", values, "ns")
 
 
 def step(bench: Bench) -> None:

@@ -1,7 +1,6 @@
 """Answers each line of stdin with the cost of launches from beneath 30 Python frames."""
 
 import ctypes
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
@@ -27,11 +26,13 @@ def launch(_: int) -> float:
     return from_depth(lambda: library.launch(LAUNCHES, with_markers))
 
 
+def slow_launch(passes: int) -> float:
+    return from_depth(lambda: library.slow_launch(passes))
+
+
 for request in sys.stdin:
-    if request == "tail\n":
-        # Pages that have been written back fault on their next write, which is the slow case.
-        os.sync()
-        print(from_depth(lambda: library.slow_launch(10 * LAUNCHES)), flush=True)
+    if request.startswith("tail "):
+        print(slow_launch(int(request.split()[1])), flush=True)
     else:
         threads = int(request)
         print(mean(pools[threads].map(launch, range(threads))), flush=True)

@@ -1,6 +1,7 @@
 // Launches as PyTorch does, through the runtime and with an error check after each.
 #include <cuda.h>
 #include <time.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <vector>
@@ -49,16 +50,29 @@ extern "C" double launch(int count, int with_markers) {
     return (now(CLOCK_THREAD_CPUTIME_ID) - start) / count;
 }
 
-// Returns the 99.9th percentile of a whole launch's wall time, in nanoseconds.
-extern "C" double slow_launch(int count) {
+// Returns the 99.9th percentile of a whole launch's wall time, in nanoseconds, where each launch
+// counts with its median over the passes. cublame is slow at the same launches of every pass, and
+// the machine's interrupts fall on other ones each time.
+extern "C" double slow_launch(int passes) {
+    // With its wait, a pass is three whole laps of the ring.
+    const int count = 3 * 65536 - 1;
     cudaStream_t stream = own_stream();
-    std::vector<double> times(count);
-    for (double &time : times) {
-        double start = now(CLOCK_MONOTONIC);
-        nothing<<<1, 1, 0, stream>>>(0);
-        time = now(CLOCK_MONOTONIC) - start;
+    std::vector<double> times(count * passes), medians(count);
+    for (int pass = 0; pass < passes; pass++) {
+        // Pages that have been written back fault on their next write, which is the slow case.
+        sync();
+        for (int index = 0; index < count; index++) {
+            double start = now(CLOCK_MONOTONIC);
+            nothing<<<1, 1, 0, stream>>>(0);
+            times[index * passes + pass] = now(CLOCK_MONOTONIC) - start;
+        }
+        cudaStreamSynchronize(stream);
     }
-    cudaStreamSynchronize(stream);
-    std::sort(times.begin(), times.end());
-    return times[count - count / 1000];
+    for (int index = 0; index < count; index++) {
+        double *own = &times[index * passes];
+        std::sort(own, own + passes);
+        medians[index] = own[passes / 2];
+    }
+    std::sort(medians.begin(), medians.end());
+    return medians[count - count / 1000];
 }
