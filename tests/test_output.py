@@ -1,14 +1,13 @@
 """What the commands write to terminals and pipes."""
 
-import contextlib
 import json
 import os
-import pty
 import subprocess
 
 import pytest
 
 from harness.jobs import WORKER, output_of, with_driver
+from harness.terminal import shown_on_terminal
 
 STEERING = "\x7f\x9b\u202e\u2066"
 
@@ -37,16 +36,8 @@ def test_an_unknown_kind_is_refused(sim, cublame, recording):
 
 @pytest.mark.parametrize(("no_color", "is_coloured"), [(None, True), ("", True), ("1", False)])
 def test_no_color_is_obeyed_on_a_terminal(sim, cublame, recording, no_color, is_coloured):
-    screen, terminal = pty.openpty()
     env = sim.variables({"TERM": "xterm", "NO_COLOR": no_color})
-    shown = b""
-    with subprocess.Popen([cublame, "report", recording], stdout=terminal, env=env):
-        os.close(terminal)
-        # Reading fails once the other side has closed.
-        with contextlib.suppress(OSError):
-            while chunk := os.read(screen, 4096):
-                shown += chunk
-    os.close(screen)
+    shown = shown_on_terminal([cublame, "report", recording], "stdout", env)
     assert b"illegal memory access" in shown
     assert (b"\x1b[" in shown) == is_coloured
 

@@ -1,11 +1,8 @@
 """One verdict for the ranks of a job, and one report for each node."""
 
-import contextlib
 import json
 import os
-import pty
 import shutil
-import subprocess
 
 import pytest
 
@@ -21,6 +18,7 @@ from harness.jobs import (
     verdict_of,
     with_driver,
 )
+from harness.terminal import shown_on_terminal
 
 FAULT = "lookup:1:700"
 
@@ -183,17 +181,9 @@ def test_a_large_job_is_merged_with_progress_on_a_terminal(sim, cublame, rank):
     assert "ranks 0-56, 58-199: ended with status 3" in output_of(sim, "report", "job")
 
     assert sim.bare(cublame, "report", "job").stderr == ""
-    screen, terminal = pty.openpty()
     command = [cublame, "report", sim.folder / "job"]
     env = sim.variables({"TERM": "xterm"})
-    shown = b""
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=env):
-        os.close(terminal)
-        # Reading fails once the other side has closed.
-        with contextlib.suppress(OSError):
-            while chunk := os.read(screen, 4096):
-                shown += chunk
-    os.close(screen)
+    shown = shown_on_terminal(command, "stderr", env)
     assert b"/200 processes" in shown
 
 
