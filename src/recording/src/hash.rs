@@ -9,7 +9,7 @@ pub const fn mix(state: u64, word: u64) -> u64 {
     mix_pair(state, word, 0)
 }
 
-/// Folds two words into a running hash, for the price of one. It is for keys in memory.
+/// Folds two words into a running hash, for the price of one.
 #[inline(always)]
 pub const fn mix_pair(state: u64, first: u64, second: u64) -> u64 {
     let product = (state ^ first ^ SPREAD) as u128 * (second ^ ODD) as u128;

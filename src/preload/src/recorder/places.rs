@@ -75,6 +75,7 @@ impl Known {
         Signature::from_code((self.0 >> Self::SIGNATURE_SHIFT) as u8)
     }
 
+    /// Spares the routine path the decoding in `signature`.
     #[inline(always)]
     pub(super) fn has_signature(self) -> bool {
         (self.0 >> Self::SIGNATURE_SHIFT) as u8 != 0
