@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use crate::hash;
 use crate::launches::Particulars;
+use crate::prefetch;
 use crate::tables::Ref;
-use crate::{Watermarks, prefetch};
 
 pub(crate) const EVENT_WORDS: usize = 12;
 /// The two words that are written again after an event is published, and so have no checksum.
@@ -545,17 +545,17 @@ impl<'a> Entry<'a> {
     }
 
     /// True only if this event is no landmark and needs no keeping: its call succeeded while no
-    /// other began, and the host has seen any work of it end.
+    /// other began, and the host has seen any work of it end. `cleared` gives the latest
+    /// count at which a stream, or its context, was waited for.
     #[inline(always)]
-    pub fn is_plainly_over(self, watermarks: &Watermarks<'_>) -> bool {
+    pub fn is_plainly_over(self, cleared: impl FnOnce([u32; 2]) -> u64) -> bool {
         let [first, kinds, owners, outcome] =
             [0, 3, 4, OUTCOME_WORD].map(|index| self.0[index].load(Relaxed));
         let is_landmark = Flags((kinds >> 8) as u8).has(Flags::LANDMARK);
         let is_work = (outcome == QUEUED_ALONE[0]) | (outcome == QUEUED_ALONE[1]);
         let is_no_work = outcome == const { alone(Progress::RETURNED) };
-        let [stream, context] = [owners, owners >> 32].map(|it| watermarks.cleared(it as u32));
-        let returned = first & SEQ_MASK;
-        !is_landmark & (is_no_work | is_work & (returned <= stream.max(context)))
+        let cleared = cleared([owners as u32, (owners >> 32) as u32]);
+        !is_landmark && (is_work && first & SEQ_MASK <= cleared || is_no_work)
     }
 
     /// The ring exceeds the processor's two nearest caches.

@@ -6,19 +6,16 @@ use std::sync::atomic::Ordering::{Release, SeqCst};
 
 use crate::event::{EVENT_WORDS, Entry, OUTCOME_WORD, QUEUED_ALONE, Template};
 use crate::layout::{Geometry, Sections, header};
-use crate::ring::has_room;
-use crate::{Event, Ref, Shape, Watermarks, prefetch};
+use crate::{BATCH_EVENTS, Event, Ref, Shape, prefetch};
 
 const EVENTS: usize = Geometry::STANDARD.events;
-const LANES: usize = Geometry::STANDARD.lanes;
 /// Far enough that an entry has arrived when the recorder checks whether it may be overwritten.
-const PREFETCH_DISTANCE: u64 = 48;
+const PREFETCH_DISTANCE: u64 = BATCH_EVENTS + BATCH_EVENTS / 2;
 
 #[derive(Clone, Copy)]
 pub struct LaunchWriter<'a> {
     count: &'a AtomicU64,
     entries: &'a [[AtomicU64; EVENT_WORDS]; EVENTS],
-    cleared: &'a [AtomicU64; LANES],
     template: Template,
 }
 
@@ -40,7 +37,6 @@ impl<'a> LaunchWriter<'a> {
         Some(Self {
             count: sections.header.get(header::NEXT_SEQ)?,
             entries: sections.events.as_chunks().0.try_into().ok()?,
-            cleared: sections.cleared.try_into().ok()?,
             template: Template::of(model),
         })
     }
@@ -55,19 +51,6 @@ impl<'a> LaunchWriter<'a> {
     pub fn prefetch(&self, seq: u64) {
         self.entry(seq).prefetch::<true>();
         prefetch::<true>(self.count);
-        prefetch::<true>(self.cleared);
-    }
-
-    /// Asks for an entry that the recorder is to check with the next batch.
-    #[inline(always)]
-    pub fn prefetch_far(&self, seq: u64) {
-        self.entry(seq + PREFETCH_DISTANCE).prefetch::<false>();
-    }
-
-    /// As `Ring::has_room_for`.
-    #[inline(always)]
-    pub fn has_room_for(&self, seq: u64) -> bool {
-        has_room(self.entry(seq), seq, &Watermarks::of_waits(self.cleared))
     }
 
     /// As `Ring::claim`.
@@ -76,11 +59,12 @@ impl<'a> LaunchWriter<'a> {
         self.count.fetch_add(1, SeqCst)
     }
 
-    /// As `Ring::write`.
+    /// As `Ring::write`. It also asks for an entry that is to be checked with the next batch.
     #[inline(always)]
     pub fn write(&self, launch: &Particulars) {
         self.entry(launch.seq).publish(self.template.fill(launch));
-        self.entry(launch.seq + 1).prefetch::<false>();
+        self.entry(launch.seq + PREFETCH_DISTANCE)
+            .prefetch::<false>();
     }
 
     /// Stores that the launch was queued. False, with nothing stored, if another call has begun

@@ -36,6 +36,6 @@ pub use prefetch::prefetch;
 pub use process::{Ending, Exception, Gpu, Health, Mode, Process};
 pub use progress::Watermarks;
 pub use reader::Recording;
-pub use ring::{Keeper, Ring};
+pub use ring::{BATCH_EVENTS, Keeper, Ring};
 pub use samples::{Sample, Samples};
 pub use tables::{Full, Ref, TableReader, TableWriter};

@@ -24,16 +24,6 @@ impl<'a> Watermarks<'a> {
         }
     }
 
-    /// With no markers, and a size that the compiler knows.
-    #[inline(always)]
-    pub(crate) fn of_waits<const LANES: usize>(cleared: &'a [AtomicU64; LANES]) -> Self {
-        Self {
-            landed: &[],
-            cleared,
-            lanes: LANES,
-        }
-    }
-
     /// The value is stored with its complement, so that damage cannot pass for progress.
     pub fn set_landed(&self, lane: u16, number: u32) {
         if let Some(slot) = self.landed.get(usize::from(lane)) {
@@ -56,8 +46,14 @@ impl<'a> Watermarks<'a> {
         }
     }
 
+    /// The latest count at which a stream, or its context, was waited for.
     #[inline(always)]
-    pub(crate) fn cleared(&self, owner: u32) -> u64 {
+    pub(crate) fn cleared_of(&self, stream: u32, context: u32) -> u64 {
+        self.cleared(stream).max(self.cleared(context))
+    }
+
+    #[inline(always)]
+    fn cleared(&self, owner: u32) -> u64 {
         let word = self
             .cleared
             .get(owner as usize % self.lanes)
@@ -74,7 +70,7 @@ impl<'a> Watermarks<'a> {
     /// Whether the host has seen this operation end.
     pub fn synchronized(&self, event: &Event) -> bool {
         event.has(Progress::FINISHED)
-            || event.returned() <= self.cleared(event.stream).max(self.cleared(event.context))
+            || event.returned() <= self.cleared_of(event.stream, event.context)
     }
 
     /// Whether a marker queued behind this operation has landed.

@@ -12,11 +12,9 @@ use crate::progress::Watermarks;
 use crate::tables::Ref;
 
 const STRETCH_EVENTS: usize = 4096;
-
-#[inline(always)]
-pub(crate) fn has_room(entry: Entry<'_>, seq: u64, watermarks: &Watermarks<'_>) -> bool {
-    entry.is_plainly_over(watermarks) & !seq.is_multiple_of(STRETCH_EVENTS as u64)
-}
+/// How many entries are checked at once before they are overwritten: few enough that they are
+/// still in the processor's cache by then.
+pub const BATCH_EVENTS: u64 = 32;
 
 #[derive(Clone, Copy)]
 pub struct Ring<'a>(Sections<'a>);
@@ -64,11 +62,22 @@ impl<'a> Ring<'a> {
         self.0.header[header::NEXT_SEQ].fetch_add(1, SeqCst)
     }
 
-    /// True only if this event starts no stretch, and the one whose entry it takes need not be
-    /// kept. That is nearly always so in a program that waits for its GPU now and then.
+    /// True only if the first of these events starts no stretch, and none of those whose entries
+    /// they take need be kept. That is nearly always so in a program that waits for its GPU now
+    /// and then.
     #[inline(always)]
-    pub fn has_room_for(&self, seq: u64) -> bool {
-        has_room(self.entry(seq), seq, &Watermarks::new(&self.0))
+    pub fn has_room_for(&self, mut events: Range<u64>) -> bool {
+        let watermarks = Watermarks::new(&self.0);
+        // Neighbours are mostly of one stream. No wait clears owner 0.
+        let mut last = ([0; 2], 0);
+        let mut cleared = |owners @ [stream, context]: [u32; 2]| {
+            if owners != last.0 {
+                last = (owners, watermarks.cleared_of(stream, context));
+            }
+            last.1
+        };
+        !events.start.is_multiple_of(STRETCH_EVENTS as u64)
+            && events.all(|seq| self.entry(seq).is_plainly_over(&mut cleared))
     }
 
     /// The older event whose entry this one takes.
@@ -88,20 +97,13 @@ impl<'a> Ring<'a> {
         self.entry(seq).read_unchecked()
     }
 
-    /// `stretch_at` for work that is too slow for even one event in a thousand.
-    pub fn stretch_starting_at(&self, seq: u64) -> Option<(Range<u64>, &'a [AtomicU64])> {
-        self.stretch_at(seq, STRETCH_EVENTS)
-    }
-
-    /// The numbers and entries that come next, once in every `length` events.
-    #[inline]
-    pub fn stretch_at(&self, seq: u64, length: usize) -> Option<(Range<u64>, &'a [AtomicU64])> {
+    /// The entries that come next, for work that is too slow for even one event in a thousand.
+    pub fn stretch_starting_at(&self, seq: u64) -> Option<&'a [AtomicU64]> {
         let index = seq as usize & (self.0.geometry.events - 1);
-        let mut stretches = self.0.events.chunks(length * EVENT_WORDS);
-        let words = stretches
-            .nth(index / length)
-            .filter(|_| index.is_multiple_of(length))?;
-        Some((seq..seq + (words.len() / EVENT_WORDS) as u64, words))
+        let mut stretches = self.0.events.chunks(STRETCH_EVENTS * EVENT_WORDS);
+        stretches
+            .nth(index / STRETCH_EVENTS)
+            .filter(|_| index.is_multiple_of(STRETCH_EVENTS))
     }
 
     /// Stores what the call returned. False if the ring has wrapped past it meanwhile.
@@ -260,7 +262,7 @@ impl<'a> Keeper<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Flags, Geometry, Kind, LaunchWriter, hash};
+    use crate::{Flags, Geometry, Kind, hash};
 
     #[test]
     fn there_is_room_only_over_an_event_that_is_over_and_no_landmark() {
@@ -268,17 +270,17 @@ mod tests {
         let words: Vec<_> = (0..geometry.words()).map(|_| AtomicU64::new(0)).collect();
         let sections = Sections::format(&words, geometry);
         let (ring, watermarks) = (Ring::new(sections), Watermarks::new(&sections));
-        let writer = LaunchWriter::new(&sections, &Event::new(Kind::Launch)).unwrap();
         let mut state = 0;
         let mut below = |limit: usize| {
             state = hash::mix(state, 1);
             (state >> 20) as usize % limit
         };
         let (unmarked, marked) = (Progress::queued(false), Progress::queued(true));
-        let mut rooms = 0;
+        let (mut rooms, mut triples) = (0, 0);
         for seq in 1..20_000 {
             let later = seq + geometry.events as u64;
-            assert!(!ring.has_room_for(later), "an empty entry tells nothing");
+            let has_room_for = |seq| ring.has_room_for(seq..seq + 1);
+            assert!(!has_room_for(later), "an empty entry tells nothing");
             // Owners that share a slot must not clear each other.
             let owners = [1, 2, 3, 1 + geometry.lanes as u32];
             let event = Event {
@@ -302,11 +304,21 @@ mod tests {
                 && !event.flags.has(Flags::LANDMARK)
                 && event.outcome.overlapped == 0
                 && ring.stretch_starting_at(later).is_none();
-            assert_eq!(ring.has_room_for(later), has_room, "{event:?}");
-            assert_eq!(writer.has_room_for(later), has_room, "{event:?}");
+            assert_eq!(has_room_for(later), has_room, "{event:?}");
             rooms += usize::from(has_room && event.has(Progress::QUEUED));
+
+            let three = later - 2..later + 1;
+            if ring
+                .stretch_starting_at(later)
+                .or(ring.stretch_starting_at(later - 1))
+                .is_none()
+            {
+                let has_room = three.clone().all(has_room_for);
+                assert_eq!(ring.has_room_for(three), has_room, "{event:?}");
+                triples += usize::from(has_room);
+            }
         }
-        assert!(rooms > 100);
+        assert!(rooms > 100 && triples > 10);
     }
 
     #[test]

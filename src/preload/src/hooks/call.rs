@@ -75,6 +75,7 @@ pub enum Subject {
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub function: Handle,
+    pub stream: Handle,
     pub shape: Shape,
     pub overlaps: bool,
     /// The array of pointers to the kernel's arguments, or 0 if they come packed in one buffer.
@@ -83,10 +84,10 @@ pub struct Launch {
 
 impl Launch {
     #[inline(always)]
-    pub fn on(self, stream: Handle) -> Action {
+    pub fn action(self) -> Action {
         Action {
             kind: Kind::Launch,
-            stream: Some(stream),
+            stream: Some(self.stream),
             subject: Subject::Kernel(self),
         }
     }
@@ -186,7 +187,7 @@ pub fn launch(
     shared_bytes: usize,
     stream: Handle,
     params: Handle,
-) -> Call {
+) -> Option<Launch> {
     launch_with(&[], function, grid, block, shared_bytes, stream, params)
 }
 
@@ -199,7 +200,7 @@ fn launch_with(
     shared_bytes: usize,
     stream: Handle,
     params: Handle,
-) -> Call {
+) -> Option<Launch> {
     let overlaps = attributes.iter().any(|attribute| {
         attribute.id == abi::ATTRIBUTE_PROGRAMMATIC_OVERLAP && attribute.as_int != 0
     });
@@ -208,13 +209,13 @@ fn launch_with(
         block: block.0,
         shared_bytes: u32::try_from(shared_bytes).unwrap_or(u32::MAX),
     };
-    let launch = Launch {
+    Some(Launch {
         function,
+        stream,
         shape,
         overlaps,
         params,
-    };
-    Call::Act(launch.on(stream))
+    })
 }
 
 macro_rules! configured_launch {
@@ -222,11 +223,13 @@ macro_rules! configured_launch {
         /// # Safety
         /// `config` must be null or valid, with its attributes.
         #[inline(always)]
-        pub unsafe fn $name(config: *const $config, function: Handle, params: Handle) -> Call {
+        pub unsafe fn $name(
+            config: *const $config,
+            function: Handle,
+            params: Handle,
+        ) -> Option<Launch> {
             // SAFETY: the caller vouches for the pointer.
-            let Some(config) = (unsafe { config.as_ref() }) else {
-                return Call::Watch;
-            };
+            let config = unsafe { config.as_ref() }?;
             let attributes = if config.attributes.is_null() {
                 &[]
             } else {

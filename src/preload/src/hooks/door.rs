@@ -8,36 +8,52 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cublame_recording::Kind;
 
-use super::call::{Action, Call, Fact, Launch, Subject, filled};
-use super::{Hook, Layer, hot, lookup};
+use super::call::{Action, Call, Fact, Subject, filled};
+use super::{Hook, Layer, lookup};
 use crate::abi::{Handle, SUCCESS, Status};
-use crate::guard::{catch, contain, rarely};
+use crate::guard::contain;
 use crate::loader::attach::late;
 use crate::recorder::action::Origin;
 use crate::recorder::thread::{self, Outer, Thread, Within};
 use crate::recorder::{lifecycle, names};
 
-/// # Safety
-/// The pointers in `call` must be the arguments of `real`.
-#[inline(always)]
-pub unsafe fn pass(
-    hook: &'static Hook,
-    layer: Layer,
-    call: Call,
-    real: impl Fn() -> Status + Copy,
-) -> Status {
-    if let Call::Act(action) = call {
-        return match (layer, action.subject, action.stream) {
-            (Layer::Driver, Subject::Kernel(launch), Some(stream)) => {
-                driver_launch(hook, launch, stream, real)
-            }
-            (Layer::Runtime, Subject::Kernel(launch), Some(stream)) => {
-                runtime_launch(hook, launch, stream, real)
-            }
-            _ => act(hook, &action, &real),
-        };
+/// What a row of a table yields. Its type picks the way through, so that only the hooks that
+/// launch have the code for that.
+pub trait Passage: Sized {
+    /// # Safety
+    /// `describe` must give a call whose pointers are those that `real` passes on.
+    unsafe fn pass<A>(
+        hook: &'static Hook,
+        layer: Layer,
+        arguments: &A,
+        describe: impl Fn(&A) -> Self + Copy,
+        real: impl Fn(&A) -> Status + Copy,
+    ) -> Status;
+}
+
+impl Passage for Call {
+    #[inline(always)]
+    unsafe fn pass<A>(
+        hook: &'static Hook,
+        _: Layer,
+        arguments: &A,
+        describe: impl Fn(&A) -> Self + Copy,
+        real: impl Fn(&A) -> Status + Copy,
+    ) -> Status {
+        match describe(arguments) {
+            Call::Act(action) => act(hook, &action, &|| real(arguments)),
+            // SAFETY: the caller vouches for the pointers.
+            call => unsafe { follow(hook, call, real(arguments)) },
+        }
     }
-    let status = real();
+}
+
+/// For a call that is no action, and has returned.
+///
+/// # Safety
+/// The pointers in `call` must be those that the real function was given.
+#[inline(always)]
+unsafe fn follow(hook: &'static Hook, call: Call, status: Status) -> Status {
     match call {
         Call::Register {
             host_function,
@@ -70,7 +86,7 @@ fn learn(fact: Fact) {
 }
 
 #[cold]
-fn failed(hook: &'static Hook, status: Status) {
+pub(super) fn failed(hook: &'static Hook, status: Status) {
     let Some(thread) = thread::current() else {
         return;
     };
@@ -93,123 +109,8 @@ fn failed(hook: &'static Hook, status: Status) {
     }
 }
 
-/// `act` for a launch at the driver, with a short cut for the usual case.
-#[inline(always)]
-fn driver_launch(
-    hook: &'static Hook,
-    launch: Launch,
-    stream: Handle,
-    real: impl Fn() -> Status + Copy,
-) -> Status {
-    let Some((thread, before)) = (!launch.overlaps)
-        .then(|| begin_launch(hook, &launch, stream))
-        .flatten()
-    else {
-        return act_rarely(hook, launch.on(stream), real);
-    };
-    let mut status = real();
-    if status != SUCCESS || !thread.end_routine() {
-        status = end_launch(thread, hook, before, &launch, stream, status);
-    }
-    thread.within.set(before);
-    status
-}
-
-/// Copies its arguments, so that the usual path need not keep them in memory.
-#[inline(always)]
-fn act_rarely(hook: &'static Hook, action: Action, real: impl Fn() -> Status) -> Status {
-    rarely();
-    act(hook, &action, &move || real())
-}
-
-/// One copy serves every way to launch, so that it stays in the processor's caches.
 #[inline(never)]
-#[unsafe(link_section = hot::section!())]
-fn begin_launch(
-    hook: &'static Hook,
-    launch: &Launch,
-    stream: Handle,
-) -> Option<(&'static Thread, Within)> {
-    let Some(thread) = thread::existing() else {
-        rarely();
-        return None;
-    };
-    let before = thread.within.replace(Within::Recording);
-    if before != Within::Runtime {
-        rarely();
-        if before == Within::Recording {
-            return None;
-        }
-        // Lending itself its name spares `origin_of` a branch.
-        thread.outer.set(Outer {
-            symbol: hook.symbol,
-            kind: Kind::Launch,
-            host_function: 0,
-        });
-    }
-    let origin = move || origin_of(thread, hook, before);
-    let recorder = thread.recorder;
-    if catch(|| recorder.begin_routine(thread, origin, launch, stream)).is_none() {
-        rarely();
-        thread.within.set(before);
-        return None;
-    }
-    Some((thread, before))
-}
-
-#[cold]
-#[inline(never)]
-fn end_launch(
-    thread: &Thread,
-    hook: &'static Hook,
-    before: Within,
-    launch: &Launch,
-    stream: Handle,
-    status: Status,
-) -> Status {
-    let origin = origin_of(thread, hook, before);
-    contain(|| {
-        thread
-            .recorder
-            .end_unusual(thread, origin, &launch.on(stream), status)
-    })
-    .unwrap_or(status)
-}
-
-#[inline(always)]
-fn origin_of(thread: &Thread, hook: &Hook, within: Within) -> Origin {
-    Origin {
-        is_beneath_runtime: within == Within::Runtime,
-        ..Origin::beneath(hook, thread.outer.get())
-    }
-}
-
-/// `act` for a launch at the runtime, with a short cut for the usual case.
-#[inline(always)]
-fn runtime_launch(
-    hook: &'static Hook,
-    launch: Launch,
-    stream: Handle,
-    real: impl Fn() -> Status + Copy,
-) -> Status {
-    let Some(thread) = thread::calm() else {
-        return act_rarely(hook, launch.on(stream), real);
-    };
-    if (thread.within.get() != Within::Nothing) | hook.stands_in.load(Relaxed) {
-        return act_rarely(hook, launch.on(stream), real);
-    }
-    let status = lend_name(thread, hook, Kind::Launch, launch.function, real);
-    if status == SUCCESS && matches!(thread.recorded.get(), Some((_, SUCCESS))) {
-        thread.last_failure.set(SUCCESS);
-    } else {
-        rarely();
-        after_runtime(thread, hook, &launch.on(stream), 0, status);
-    }
-    status
-}
-
-#[inline(never)]
-fn act(hook: &'static Hook, action: &Action, real: &dyn Fn() -> Status) -> Status {
+pub(super) fn act(hook: &'static Hook, action: &Action, real: &dyn Fn() -> Status) -> Status {
     let Some(thread) = thread::current() else {
         return real();
     };
@@ -282,7 +183,7 @@ fn through_runtime(
 }
 
 #[inline(always)]
-fn lend_name(
+pub(super) fn lend_name(
     thread: &Thread,
     hook: &Hook,
     kind: Kind,
@@ -302,7 +203,7 @@ fn lend_name(
 }
 
 #[inline(never)]
-fn after_runtime(
+pub(super) fn after_runtime(
     thread: &Thread,
     hook: &'static Hook,
     action: &Action,

@@ -5,6 +5,7 @@ pub mod call;
 mod door;
 mod driver;
 pub mod hot;
+mod launch;
 mod lookup;
 mod runtime;
 
@@ -179,18 +180,25 @@ macro_rules! row {
 
             $crate::hooks::hook!($symbol, $layer, ($($argument: $type),*) -> Status);
 
-            #[allow(unused_unsafe)]
+            #[allow(unused_unsafe, unused_variables, clippy::unused_unit)]
             #[inline(always)]
             unsafe fn forward<const SLOT: usize>($($argument: $type),*) -> Status {
                 // SAFETY: the slot's function was found under this row's symbol, so it has this
                 // signature. The arguments are the program's own, valid as that function
                 // requires; `call` reads only through pointers that the function itself reads.
                 unsafe {
-                    let real = move || {
-                        let real: unsafe extern "C" fn($($type),*) -> Status = std::mem::transmute(HOOK.real(SLOT));
-                        real($($argument),*)
-                    };
-                    $crate::hooks::door::pass(&HOOK, $layer, $call, real)
+                    $crate::hooks::door::Passage::pass(
+                        &HOOK,
+                        $layer,
+                        &($($argument,)*),
+                        #[inline(always)]
+                        |&($($argument,)*)| $call,
+                        #[inline(always)]
+                        |&($($argument,)*)| {
+                            let real: unsafe extern "C" fn($($type),*) -> Status = std::mem::transmute(HOOK.real(SLOT));
+                            real($($argument),*)
+                        },
+                    )
                 }
             }
         }

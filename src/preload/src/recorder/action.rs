@@ -15,7 +15,6 @@ use super::streams::{Context, Stream, is_default};
 use super::thread::{Outer, Thread};
 use crate::abi::{Handle, LEGACY_STREAM, NOT_READY, PER_THREAD_STREAM, SUCCESS, Status};
 use crate::driver::Capturing;
-use crate::guard::rarely;
 use crate::hooks::call::{Action, Subject, filled};
 use crate::hooks::{Hook, Layer};
 
@@ -434,18 +433,9 @@ impl Recorder {
 
     #[inline(always)]
     pub(super) fn count_occurrence(&self, known: Known) -> u32 {
-        let count = |counter: u16| {
-            self.occurrences[usize::from(counter)]
-                .fetch_add(1, Relaxed)
-                .wrapping_add(1)
-        };
-        known.counter().map_or_else(
-            || {
-                rarely();
-                0
-            },
-            count,
-        )
+        // Places with no counter share the first, which spares the rest a branch.
+        let before = self.occurrences[usize::from(known.counter())].fetch_add(1, Relaxed);
+        select_unpredictable(known.counter() == 0, 0, before.wrapping_add(1))
     }
 
     /// Of a call that has just returned.
@@ -461,7 +451,7 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn publish(&self, event: &mut Event) {
         event.seq = self.ring.claim();
-        if !self.ring.has_room_for(event.seq) && !self.harmless.includes(event.seq) {
+        if !self.harmless.includes(event.seq) {
             // The first call of all is the one that started CUDA.
             event.flags = event.flags.with(Flags::LANDMARK, event.seq == 0);
             self.make_room(event.seq);

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cublame_blame::knowledge::asserts;
 use cublame_blame::site;
-use cublame_recording::hash::{mix, mix_pair};
+use cublame_recording::hash::{chain, mix, mix_pair};
 use cublame_recording::{Frame, Kind, PlaceParts, Ref};
 
 use super::action::Origin;
@@ -17,7 +17,6 @@ use crate::abi::Handle;
 use crate::guard::{rarely, uncancelled};
 use crate::hooks::api_name;
 use crate::stacks::autograd::Node;
-use crate::stacks::frame_chain::FrameChain;
 use crate::stacks::native::{self, Modules};
 use crate::stacks::python::{self, Interpreter, Python};
 
@@ -53,9 +52,10 @@ impl Known {
         Ref(self.0 as u32)
     }
 
+    /// 0 if the place has none.
     #[inline(always)]
-    pub fn counter(self) -> Option<u16> {
-        Some((self.0 >> 32) as u16).filter(|&counter| counter != 0)
+    pub fn counter(self) -> u16 {
+        (self.0 >> 32) as u16
     }
 
     pub fn is_collective(self) -> bool {
@@ -108,28 +108,44 @@ fn node_of(thread: &Thread, kind: Kind) -> Option<Node> {
 }
 
 impl Request {
-    #[inline(always)]
+    /// For the shared cache.
     fn key(&self, stack: u64, node: Option<Node>, generation: u64) -> u64 {
         let api = self.origin.symbol.as_ptr() as u64 ^ (self.kind as u64) << 56;
         let mut key = mix_pair(0, api, self.handle as u64 ^ u64::from(self.graph_id) << 32);
         key = mix_pair(key, self.origin.host_function as u64, generation);
         if let Some(node) = node {
-            key = mix_pair(key, node.class as u64, node.forward.0.into());
+            key = mix_pair(key, node.vtable as u64, node.forward.0.into());
         }
-        // The stack is the last to be known.
         mix(key, stack)
+    }
+
+    /// For the thread's recent places.
+    #[inline(always)]
+    fn recent_key(&self, thread: &Thread) -> u64 {
+        let mut key = recent::changes();
+        if self.kind != Kind::Launch {
+            key = chain(chain(key, self.kind as u64), self.graph_id.into());
+        }
+        let api = self.origin.symbol.as_ptr() as usize;
+        for word in [api, self.handle, self.origin.host_function] {
+            key = chain(key, word as u64);
+        }
+        if let Some(node) = node_of(thread, self.kind) {
+            key = chain(chain(key, node.vtable as u64), node.forward.0.into());
+        }
+        thread.with_stack(key)
     }
 }
 
 impl Thread {
     #[inline(always)]
-    fn stack_hash(&self) -> u64 {
-        self.frames.as_ref().map_or(0, FrameChain::hash)
+    fn with_stack(&self, key: u64) -> u64 {
+        (self.frames.as_ref()).map_or(key, |frames| frames.hash(key))
     }
 
     #[inline(always)]
     fn forward_key(&self) -> u64 {
-        mix_pair(self.stack_hash(), 0, recent::changes())
+        self.with_stack(recent::changes())
     }
 
     /// `Recorder::forward_place`, if this thread has asked for it lately.
@@ -141,7 +157,11 @@ impl Thread {
     #[inline(always)]
     fn recent_place(&self, key: u64) -> Option<Ref> {
         let known = Known(self.recent.get(key));
-        known.is_place().then(|| known.place())
+        if !known.is_place() {
+            rarely();
+            return None;
+        }
+        Some(known.place())
     }
 }
 
@@ -149,20 +169,19 @@ impl Recorder {
     /// `request` is asked for twice rather than kept, as registers are short.
     #[inline(always)]
     pub(super) fn place(&self, thread: &Thread, request: impl Fn() -> Request) -> Known {
-        let stack = thread.stack_hash();
-        let asked = request();
-        let recent_key = asked.key(stack, node_of(thread, asked.kind), recent::changes());
+        #[cold]
+        #[inline(never)]
+        fn search(thread: &Thread, recent_key: u64, request: impl Fn() -> Request) -> Known {
+            thread.recorder.search(thread, recent_key, &request())
+        }
+        let recent_key = request().recent_key(thread);
         match Known(thread.recent.get(recent_key)) {
             known if known.is_place() => known,
-            _ => {
-                rarely();
-                self.search(thread, recent_key, &request())
-            }
+            _ => search(thread, recent_key, request),
         }
     }
 
     /// Of a place that native frames tell, a thread remembers the key that leads towards it.
-    #[cold]
     #[inline(never)]
     fn search(&self, thread: &Thread, recent_key: u64, request: &Request) -> Known {
         let node = node_of(thread, request.kind);

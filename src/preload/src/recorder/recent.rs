@@ -9,6 +9,8 @@ use std::hint::select_unpredictable;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use cublame_recording::hash;
+
 use crate::hooks::hot;
 
 /// Enough for the places in a layer of a model, and few enough to fit a page with the rest
@@ -48,7 +50,8 @@ impl Default for Recent {
 impl Recent {
     #[inline(always)]
     fn set(&self, key: u64) -> &Cell<[Entry; 2]> {
-        &self.0[(((key >> 32) * SETS as u64) >> 32) as usize]
+        // One more link spreads the last word of the chain that made the key.
+        &self.0[(((hash::chain(key, 0) >> 32) * SETS as u64) >> 32) as usize]
     }
 
     /// 0 if there is none.

@@ -21,7 +21,7 @@ use super::{Recorder, current};
 use crate::abi::{Handle, SUCCESS, Status};
 use crate::driver::Capturing;
 use crate::guard::{contain, rarely};
-use crate::hooks::call::{Action, Launch};
+use crate::hooks::call::{Action, Launch, Subject};
 use crate::hooks::hot;
 use crate::loader::attach::late;
 
@@ -51,55 +51,60 @@ pub struct Routine {
     writer: LaunchWriter<'static>,
     lane: Option<Rc<Cell<Lane>>>,
     stream: Stream,
-    /// Of the launch that is under way.
-    seq: u64,
+    /// Of the latest launch, whose successor most likely takes the next entry.
+    seq: Cell<u64>,
+}
+
+/// A routine launch that is in the ring, and has yet to be made.
+#[derive(Clone, Copy)]
+pub struct UnderWay<'a> {
+    routine: &'a Routine,
+    /// What queueing its marker returned, if that was tried.
     marker_status: Option<Status>,
 }
 
-impl Recorder {
-    /// `None`, with nothing recorded, if the launch is not routine. `origin` is asked for twice
-    /// rather than kept, as registers are short.
+impl Thread {
+    /// `None`, with nothing recorded, if the launch is not routine. `origin` and `launch` are asked
+    /// for again rather than kept, as registers are short.
+    ///
+    /// # Safety
+    /// The thread must begin no other launch while the result is in use.
     #[inline(always)]
-    pub fn begin_routine(
+    pub unsafe fn begin_routine(
         &self,
-        thread: &Thread,
         origin: impl Fn() -> Origin + Copy,
-        launch: &Launch,
-        stream: Handle,
-    ) -> Option<()> {
-        let routine = &mut *thread.routine.borrow_mut();
-        let handle = origin().stream(stream);
-        if !thread.calm.lasts() || routine.as_ref().is_none_or(|it| it.handle != handle) {
-            self.change_routine(thread, handle, routine);
+        launch: impl Fn() -> Option<Launch> + Copy,
+    ) -> Option<UnderWay<'_>> {
+        let recorder = self.recorder;
+        let handle = origin().stream(launch().filter(|it| !it.overlaps)?.stream);
+        // SAFETY: only `change_routine` borrows it mutably, and the caller vouches that it is not
+        // reached again. The first of these references has ended by then.
+        let present = || unsafe { (*self.routine.as_ptr()).as_ref() };
+        if !self.calm.lasts() || present().is_none_or(|it| it.handle != handle) {
+            recorder.change_routine(self, handle);
         }
-        let Some(routine) = routine else {
-            rarely();
-            return None;
-        };
-        routine.writer.prefetch(routine.seq + 1);
-        let time_ns = thread.clock.elapsed_ns();
-        prefetch::<true>(&*self.occurrences);
+        let routine = present()?;
+        routine.writer.prefetch(routine.seq.get() + 1);
+        let time_ns = self.clock.elapsed_ns();
+        prefetch::<true>(&*recorder.occurrences);
         let request = move || Request {
             origin: origin(),
             kind: Kind::Launch,
-            handle: launch.function,
+            handle: launch().map_or(0, |launch| launch.function),
             graph_id: 0,
         };
-        let known = self.place(thread, request);
+        let known = recorder.place(self, request);
         if !known.is_plain_kernel() {
             rarely();
             return None;
         }
-        let occurrence = self.count_occurrence(known);
+        let occurrence = recorder.count_occurrence(known);
         let seq = routine.writer.claim();
-        if !routine.writer.has_room_for(seq) {
-            rarely();
-            routine.writer.prefetch_far(seq);
-            if !self.harmless.includes(seq) {
-                self.make_room(seq);
-            }
+        routine.seq.set(seq);
+        if !recorder.harmless.includes(seq) {
+            recorder.make_room(seq);
         }
-        thread.forget_polls();
+        self.forget_polls();
         let lane = (routine.lane.as_deref()).map(|lane| Lane::advance(lane, Marking::WhenDue));
         routine.writer.write(&Particulars {
             seq,
@@ -107,31 +112,79 @@ impl Recorder {
             place: known.place(),
             occurrence,
             marker_number: lane.map_or(0, |(lane, _)| lane.last.number),
-            shape: launch.shape,
+            shape: launch().map(|launch| launch.shape).unwrap_or_default(),
         });
         if known.has_signature() {
-            rarely();
-            self.note_bound(seq, known, launch);
+            note_bound(recorder, seq, known, launch);
         }
-        routine.seq = seq;
-        routine.marker_status = match lane {
-            Some((lane, true)) => Some(thread.keeping_errno(|| {
-                self.queue_marker(&routine.stream, lane.address, lane.last.number)
+        let marker_status = match lane {
+            Some((lane, true)) => Some(self.keeping_errno(|| {
+                recorder.queue_marker(&routine.stream, lane.address, lane.last.number)
             })),
             _ => None,
         };
-        Some(())
+        Some(UnderWay {
+            routine,
+            marker_status,
+        })
     }
 
+    /// Records what the launch returned, and gives the status that the program is to see.
+    #[inline(always)]
+    pub fn end_routine(
+        &self,
+        launch: UnderWay<'_>,
+        origin: impl Fn() -> Origin,
+        status: Status,
+    ) -> Status {
+        let (routine, marker_status) = (launch.routine, launch.marker_status);
+        let seq = routine.seq.get();
+        if status | marker_status.unwrap_or(SUCCESS) != SUCCESS
+            || !routine.writer.succeed(seq, marker_status.is_some())
+        {
+            return end_unusual(self, launch, origin, status);
+        }
+        self.note_success(seq);
+        SUCCESS
+    }
+
+    #[inline(always)]
+    fn note_success(&self, seq: u64) {
+        self.last_failure.set(SUCCESS);
+        self.recorded.set(Some((seq, SUCCESS)));
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn note_bound(recorder: &Recorder, seq: u64, known: Known, launch: impl Fn() -> Option<Launch>) {
+    if let Some(launch) = launch() {
+        recorder.note_bound(seq, known, &launch);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn end_unusual(
+    thread: &Thread,
+    launch: UnderWay<'_>,
+    origin: impl Fn() -> Origin,
+    status: Status,
+) -> Status {
+    contain(|| (thread.recorder).end_unusual(thread, launch, origin(), status)).unwrap_or(status)
+}
+
+impl Recorder {
     #[cold]
     #[inline(never)]
-    fn change_routine(&self, thread: &Thread, handle: Handle, routine: &mut Option<Routine>) {
+    fn change_routine(&self, thread: &Thread, handle: Handle) {
         let interruptions = INTERRUPTIONS.load(Acquire);
-        *routine = contain(|| self.find_routine(thread, handle));
+        let routine = contain(|| self.find_routine(thread, handle));
         if routine.is_some() && thread.is_released_at_exit {
             current::take_seat();
         }
         (thread.calm.0).set(if routine.is_some() { interruptions } else { 0 });
+        thread.routine.replace(routine);
     }
 
     fn find_routine(&self, thread: &Thread, handle: Handle) -> Option<Routine> {
@@ -165,26 +218,22 @@ impl Recorder {
             writer: LaunchWriter::new(&self.sections, &model)?,
             lane,
             stream,
-            seq: 0,
-            marker_status: None,
+            seq: Cell::new(self.ring.count()),
         })
     }
 
     /// For a launch that `end_routine` could not end. `None` if other threads have pushed it out
     /// of the recording during this one call.
-    pub fn end_unusual(
+    #[inline(never)]
+    fn end_unusual(
         &self,
         thread: &Thread,
+        launch: UnderWay<'_>,
         origin: Origin,
-        action: &Action,
         status: Status,
     ) -> Option<Status> {
-        let &Routine {
-            stream,
-            seq,
-            marker_status,
-            ..
-        } = thread.routine.borrow().as_ref()?;
+        let (stream, seq) = (launch.routine.stream, launch.routine.seq.get());
+        let marker_status = launch.marker_status;
         if (status, marker_status.unwrap_or(SUCCESS)) == (SUCCESS, SUCCESS) {
             let progress = Progress::queued(marker_status.is_some());
             let outcome = self.outcome(seq, SUCCESS, progress);
@@ -205,30 +254,11 @@ impl Recorder {
             marker_status,
             known: Known(0),
         };
-        Some(self.end(thread, &begun, action, status))
-    }
-}
-
-impl Thread {
-    /// For a launch that succeeded. False, with nothing recorded, if it needs `end_unusual`.
-    #[inline(always)]
-    pub fn end_routine(&self) -> bool {
-        // SAFETY: the reference ends here, and nothing below can reach the cell to change it.
-        let Ok(Some(routine)) = (unsafe { self.routine.try_borrow_unguarded() }) else {
-            return false;
+        let action = Action {
+            kind: Kind::Launch,
+            stream: Some(stream.handle),
+            subject: Subject::None,
         };
-        let has_ended = routine.marker_status.unwrap_or(SUCCESS) == SUCCESS
-            && (routine.writer).succeed(routine.seq, routine.marker_status.is_some());
-        match has_ended {
-            true => self.note_success(routine.seq),
-            false => rarely(),
-        }
-        has_ended
-    }
-
-    #[inline(always)]
-    fn note_success(&self, seq: u64) {
-        self.last_failure.set(SUCCESS);
-        self.recorded.set(Some((seq, SUCCESS)));
+        Some(self.end(thread, &begun, &action, status))
     }
 }

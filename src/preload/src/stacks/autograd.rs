@@ -8,12 +8,13 @@ use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::AcqRel;
 
-use cublame_recording::{Ref, hash};
+use cublame_recording::Ref;
 use once_cell::race::OnceBox;
 
+use super::forward_places::ForwardPlaces;
 use super::thread_variable::ThreadVariable;
 use super::{field, python};
 use crate::guard::{catch, contain};
@@ -32,8 +33,8 @@ struct NodeLayout {
     base_class: &'static CStr,
     /// Which word of the returned pointer leads to the count, at offset 8.
     count_holder: usize,
-    sequence_number: usize,
-    forward_thread: usize,
+    sequence_number: u8,
+    forward_thread: u8,
 }
 
 const LAYOUTS: [NodeLayout; 2] = [
@@ -63,9 +64,10 @@ unsafe fn forward<const SLOT: usize>() -> u64 {
         let prepared = thread::calm()
             .and_then(|it| Some((it.autograd.learned.get()?, it.recent_forward_place()?)));
         match prepared {
-            Some(((torch, own_number), place)) => torch.note(own_number, number, place),
-            None => note_unprepared(number),
+            Some(((forward, own_number), place)) => forward.note(own_number, number, place),
+            None => note_unprepared(number)?,
         }
+        Some(())
     });
     number
 }
@@ -90,30 +92,39 @@ fn note_unprepared(number: u64) -> Option<()> {
         // SAFETY: takes no argument, and the node's constructor is about to call it too.
         let own_number = unsafe { (torch.thread_number)() };
         if let Some(thread) = thread::existing() {
-            thread.autograd.learned.set(Some((torch, own_number)));
+            thread
+                .autograd
+                .learned
+                .set(Some((torch.nodes.forward, own_number)));
         }
         // Under `create_graph` a node makes others, on a thread that runs no Python.
         let of_maker = || Some(ThreadView::default().current()?.forward);
         let place = recorder
             .forward_place(thread::existing(), python::interpreter()?)
             .or_else(of_maker)?;
-        torch.note(own_number, number, place)
+        torch.nodes.forward.note(own_number, number, place);
+        Some(())
     })
 }
 
 static TORCH: OnceBox<Option<Torch>> = OnceBox::new();
 
 struct Torch {
-    layout: NodeLayout,
+    count_holder: usize,
     current_node: usize,
     /// The one that `current_node` reads.
     node_variable: ThreadVariable,
     thread_number: unsafe extern "C" fn() -> u64,
-    /// The places of the latest nodes, each with a tag that says which node it is.
-    forward: Box<[AtomicU64; REMEMBERED_NODES]>,
+    nodes: Nodes,
 }
 
-const REMEMBERED_NODES: usize = 1 << 17;
+/// What it takes to describe a running node, small enough for each thread to keep a copy.
+#[derive(Clone, Copy)]
+struct Nodes {
+    forward: ForwardPlaces,
+    sequence_number: u8,
+    forward_thread: u8,
+}
 
 /// The `torch` folder, from `torch/lib/libtorch_cpu.so`.
 fn package_of(library: &Module) -> Option<&Path> {
@@ -152,47 +163,32 @@ impl Torch {
         let library = Scope::loaded(&module.path)?;
         // SAFETY: the symbol is the `type_info` of `Node`.
         let base_class = unsafe { only_base_class(library.find(c"_ZTIN5torch8autograd4NodeE")?) }?;
+        let layout = LAYOUTS.iter().find(|it| it.base_class == base_class)?;
         Some(Self {
-            layout: *LAYOUTS
-                .iter()
-                .find(|layout| layout.base_class == base_class)?,
+            count_holder: layout.count_holder,
             current_node: library.find(c"_ZN5torch8autograd16get_current_nodeEv")?,
             node_variable: ThreadVariable::of(&module, library),
             // SAFETY: a static member function with this signature.
             thread_number: unsafe {
                 library.function(c"_ZN2at14RecordFunction15currentThreadIdEv")
             }?,
-            forward: crate::recorder::zeroed(),
+            nodes: Nodes {
+                forward: ForwardPlaces::new(),
+                sequence_number: layout.sequence_number,
+                forward_thread: layout.forward_thread,
+            },
         })
     }
 
-    /// Where a node's forward place is kept, and the tag that tells it from an older node's.
-    #[inline(always)]
-    fn slot(&self, thread: u64, number: u64) -> (&AtomicU64, u64) {
-        let position = hash::mix(0, thread).wrapping_add(number);
-        let tag = position / REMEMBERED_NODES as u64;
-        (
-            &self.forward[position as usize % REMEMBERED_NODES],
-            tag << 32,
-        )
-    }
-
-    #[inline(always)]
-    fn note(&self, thread: u64, number: u64, place: Ref) -> Option<()> {
-        let (slot, tag) = self.slot(thread, number);
-        slot.store(tag | u64::from(place.0), Relaxed);
-        Some(())
-    }
-
     /// The address of the node that this thread is running, or 0.
-    fn ask_for_node(&'static self, view: &ThreadView) -> usize {
+    fn ask_for_node(&self, view: &ThreadView) -> usize {
         // SAFETY: `recognize` established the return type and the offsets. The engine and its
         // thread-local both hold the node, so the count that is given back is never the last, nor
         // the second, at which PyTorch would take the GIL. Either kind keeps it in 32 bits.
         let node = unsafe {
             let pointer = call_returning_object(self.current_node);
             if pointer[0] != 0 {
-                AtomicU32::from_ptr((pointer[self.layout.count_holder] + 8) as *mut u32)
+                AtomicU32::from_ptr((pointer[self.count_holder] + 8) as *mut u32)
                     .fetch_sub(1, AcqRel);
             }
             pointer[0]
@@ -200,7 +196,7 @@ impl Torch {
         view.node_variable.set(
             self.node_variable
                 .locate(node)
-                .map(|variable| (self, variable)),
+                .map(|variable| (self.nodes, variable)),
         );
         node
     }
@@ -209,9 +205,9 @@ impl Torch {
 /// What a thread has learned about its own part of PyTorch's state.
 #[derive(Default)]
 pub struct ThreadView {
-    node_variable: Cell<Option<(&'static Torch, NonNull<usize>)>>,
+    node_variable: Cell<Option<(Nodes, NonNull<usize>)>>,
     /// PyTorch's number for the thread.
-    learned: Cell<Option<(&'static Torch, u64)>>,
+    learned: Cell<Option<(ForwardPlaces, u64)>>,
 }
 
 /// # Safety
@@ -222,10 +218,10 @@ unsafe fn class_name(class: usize) -> &'static CStr {
 }
 
 /// # Safety
-/// `object` must be a live object of a polymorphic class.
-unsafe fn class_of(object: usize) -> usize {
+/// `vtable` must be the first word of an object of a polymorphic class.
+unsafe fn class_of(vtable: usize) -> usize {
     // SAFETY: the Itanium ABI puts the `type_info` just before the vtable's functions.
-    unsafe { field(field::<usize>(object, 0) - 8, 0) }
+    unsafe { field(vtable - 8, 0) }
 }
 
 /// # Safety
@@ -233,7 +229,7 @@ unsafe fn class_of(object: usize) -> usize {
 unsafe fn only_base_class(class: usize) -> Option<&'static CStr> {
     // SAFETY: a `type_info` is itself polymorphic, and its class says which fields it has.
     unsafe {
-        match class_name(class_of(class)).to_bytes() {
+        match class_name(class_of(field(class, 0))).to_bytes() {
             b"N10__cxxabiv120__si_class_type_infoE" => Some(class_name(field(class, 16))),
             b"N10__cxxabiv121__vmi_class_type_infoE" if field::<u32>(class, 20) == 1 => {
                 Some(class_name(field(class, 24)))
@@ -246,49 +242,44 @@ unsafe fn only_base_class(class: usize) -> Option<&'static CStr> {
 /// The autograd node that this thread is running.
 #[derive(Clone, Copy)]
 pub struct Node {
-    pub class: usize,
+    /// It tells the node's class.
+    pub vtable: usize,
     pub forward: Ref,
 }
 
 impl ThreadView {
     #[inline(always)]
     pub fn current(&self) -> Option<Node> {
-        let (torch, node) = match self.node_variable.get() {
+        let (nodes, node) = match self.node_variable.get() {
             // SAFETY: a variable of this thread, in a library that is kept loaded.
-            Some((torch, variable)) => (torch, unsafe { variable.read() }),
-            None => self.ask()?,
+            Some((nodes, variable)) => (nodes, unsafe { variable.read() }),
+            None => self.ask().map(|(nodes, node)| (*nodes, node))?,
         };
         // SAFETY: the node lives while it runs, and `recognize` established the offsets.
         (node != 0).then(|| unsafe {
-            let (slot, tag) = torch.slot(
-                field(node, torch.layout.forward_thread),
-                field(node, torch.layout.sequence_number),
-            );
-            let noted = slot.load(Relaxed);
             Node {
-                class: class_of(node),
-                forward: if noted >> 32 == tag >> 32 {
-                    Ref(noted as u32)
-                } else {
-                    Ref::NONE
-                },
+                vtable: field(node, 0),
+                forward: nodes.forward.get(
+                    field(node, nodes.forward_thread.into()),
+                    field(node, nodes.sequence_number.into()),
+                ),
             }
         })
     }
 
     #[cold]
     #[inline(never)]
-    fn ask(&self) -> Option<(&'static Torch, usize)> {
+    fn ask(&self) -> Option<(&'static Nodes, usize)> {
         let torch = TORCH.get()?.as_ref()?;
-        Some((torch, torch.ask_for_node(self)))
+        Some((&torch.nodes, torch.ask_for_node(self)))
     }
 }
 
 impl Node {
     /// From the C++ class, because `Node::name` takes the GIL for a Python node.
     pub fn name(&self) -> String {
-        // SAFETY: `class` is a `type_info`, which is static.
-        let mangled = unsafe { class_name(self.class) }.to_string_lossy();
+        // SAFETY: a vtable and its `type_info` are static.
+        let mangled = unsafe { class_name(class_of(self.vtable)) }.to_string_lossy();
         match last_identifier(&mangled) {
             "PyNode" => {
                 let class = python::interpreter()

@@ -6,7 +6,6 @@ use super::field;
 use super::layouts::{Bytecode, Layout};
 use super::thread_state::ThreadStates;
 use crate::guard::rarely;
-use crate::hooks::hot;
 
 /// Deeper stacks lose their outermost frames.
 pub(super) const MAX_FRAMES: usize = 512;
@@ -53,12 +52,12 @@ impl FrameChain {
         }
     }
 
-    /// Folds the address of each live frame into 0. Shim frames are taken too, so that the loop
-    /// has one branch.
+    /// Folds the address of each live frame into `state`. Shim frames are taken too, so that the
+    /// loop has one branch.
     #[inline(always)]
-    fn fold_frames(&self, add: impl Fn(u64, usize) -> u64) -> u64 {
+    fn fold_frames(&self, mut state: u64, add: impl Fn(u64, usize) -> u64) -> u64 {
         let mut frame = self.top_frame(self.thread_states.own());
-        let (mut state, mut room) = (0, 2 * MAX_FRAMES);
+        let mut room = 2 * MAX_FRAMES;
         while frame != 0 {
             state = add(state, frame);
             // SAFETY: a live frame of this thread, read by its version's layout.
@@ -69,29 +68,33 @@ impl FrameChain {
         state
     }
 
-    /// Folds each frame's code object and position into 0.
+    /// Folds each frame's code object and position into `state`.
     #[inline(always)]
-    pub(super) fn fold(&self, add: impl Fn(u64, usize, u32) -> u64) -> u64 {
+    pub(super) fn fold(&self, state: u64, add: impl Fn(u64, usize, u32) -> u64) -> u64 {
         let (code, position) = (self.code.into(), self.position.into());
         // SAFETY: a live frame of this thread, read by its version's layout. Of a position that
         // is a pointer, the low half is enough to tell it within its code.
-        self.fold_frames(|state, frame| unsafe {
+        self.fold_frames(state, |state, frame| unsafe {
             add(state, field(frame, code), field(frame, position))
         })
     }
 
-    /// Tells stacks apart for as long as no code object is freed.
-    #[inline(never)]
-    #[unsafe(link_section = hot::section!())]
-    pub fn hash(&self) -> u64 {
+    /// Chains the stack to `state`. It tells stacks apart for as long as no code object is freed.
+    #[inline(always)]
+    pub fn hash(&self, state: u64) -> u64 {
         if !self.position_tells_code {
-            rarely();
-            return self.fold(|state, code, position| {
-                hash::chain(state, hash::mix_pair(0, code as u64, position.into()))
-            });
+            return self.hash_with_code(state);
         }
         // SAFETY: as in `fold`, and this position is a whole pointer.
         let pointer_in = |frame| unsafe { field(frame, self.position.into()) };
-        self.fold_frames(|state, frame| hash::chain(state, pointer_in(frame)))
+        self.fold_frames(state, |state, frame| hash::chain(state, pointer_in(frame)))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn hash_with_code(&self, state: u64) -> u64 {
+        self.fold(state, |state, code, position| {
+            hash::chain(state, hash::mix_pair(0, code as u64, position.into()))
+        })
     }
 }

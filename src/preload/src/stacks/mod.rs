@@ -2,6 +2,7 @@
 //! GIL's holder is waiting for.
 
 pub mod autograd;
+mod forward_places;
 pub mod frame_chain;
 mod layouts;
 mod line_table;

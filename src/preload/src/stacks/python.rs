@@ -167,7 +167,7 @@ impl Interpreter {
 
     /// Equal for equal stacks, and 0 for an empty one. Freeing a frame's code changes it.
     pub fn fingerprint(&self) -> u64 {
-        self.chain.fold(|state, code, position| {
+        self.chain.fold(0, |state, code, position| {
             let lifetime = lifetime_of(code).load(Relaxed);
             let moment = u64::from(position) << 32 | u64::from(lifetime);
             hash::mix_pair(state, code as u64, moment)
